@@ -1,0 +1,1 @@
+"""Dialogue models with Bayesian weights."""

@@ -1,0 +1,65 @@
+"""The `bodeb` command: the table of subcommands, and errors without tracebacks."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cyclopts import App, Parameter
+
+from bodeb.errors import BodebError
+from bodeb.terminal import log, printable, stderr
+
+# Each is the function of that name in the module of that name, imported only when it is run.
+COMMANDS = {
+    "demo": "Train briefly on a bundled sample, then compare greedy and Bayesian replies.",
+    "data": "Describe and audit a corpus.",
+    "train": "Train a dialogue model. The same command again resumes.",
+    "generate": "Reply to a corpus's test contexts.",
+    "evaluate": "Score replies from any system.",
+    "compare": "Compare systems, with intervals, significance and a report.",
+    "chat": "Talk to a model in the terminal.",
+}
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        stderr.print(prefix + printable(record.getMessage()), soft_wrap=True)
+
+
+def _app() -> App:
+    app = App(
+        name="bodeb",
+        help="Dialogue models with Bayesian weights.",
+        help_format="markdown",
+        default_parameter=Parameter(negative_iterable=()),
+        result_action="return_none",
+    )
+    for position, (name, summary) in enumerate(COMMANDS.items()):
+        app.command(f"bodeb.cli.{name}:{name}", name=name, help=summary, sort_key=position)
+    return app
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    stderr.print(printable(message), soft_wrap=True)
+    sys.exit(status)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    log.handlers = [_StderrHandler()]
+    log.setLevel(logging.INFO)
+    try:
+        _app()(arguments)
+    except BodebError as error:
+        _fail(f"error: {error}")
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        _fail(f"error: {where}{error.strerror or error}. Check the path, its permissions and the free space.")
+    except KeyboardInterrupt:
+        _fail("Interrupted.", 130)

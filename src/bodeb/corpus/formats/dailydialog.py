@@ -1,0 +1,27 @@
+"""DailyDialog (Li et al. 2017): a conversation a line, each tokenised turn ended by `__eou__`."""
+
+from collections.abc import Iterator
+
+from bodeb.corpus.encoding import Document
+from bodeb.corpus.options import CorpusOptions
+from bodeb.corpus.reading import Draft, Reading, Turn
+
+
+def matches(document: Document, options: CorpusOptions) -> bool:
+    return sum("__eou__" in line for line in document.head) >= max(1, len(document.head) / 3)
+
+
+def read(document: Document, reading: Reading) -> Iterator[Draft]:
+    for number, line in document.lines():
+        if "__eou__" in line:
+            yield Draft(marked_turns(line), number, tokenised="__eot__" not in line)
+        elif line.strip():
+            reading.reject("lines without __eou__", number)
+
+
+def marked_turns(text: str) -> list[Turn]:
+    """Where Ubuntu's `__eot__` is present it ends a turn, and `__eou__` only one message within it."""
+    if "__eot__" not in text:
+        return [Turn(None, turn) for turn in text.strip().removesuffix("__eou__").split("__eou__")]
+    turns = (" ".join(turn.replace("__eou__", " ").split()) for turn in text.split("__eot__"))
+    return [Turn(None, turn) for turn in turns if turn]

@@ -1,0 +1,64 @@
+"""The flags that `train`, `generate` and `data` share. Each overrides a guess; none is usually needed."""
+
+from pydantic import Field, field_validator
+
+from bodeb.settings import Settings
+
+
+class CorpusOptions(Settings):
+    """How to read a corpus, and which of its turns to predict."""
+
+    speaker: str | None = None
+    """Predict only this speaker's turns: a name, `assistant`, `first` or `second`."""
+    exclude_leaks: bool = False
+    """Leave out validation and test replies that are also in train, after the same turn."""
+    resplit: bool = False
+    """Ignore the corpus's own splits, and divide it 90/5/5."""
+    scene_turns: int | None = Field(default=None, ge=0)
+    """Cut conversations into scenes of about this many turns; 0 never cuts. By default a few long scripts are cut at 20."""  # noqa: E501
+    detokenize: bool | None = None
+    """Close up tokenised text, such as `don ' t go .` By default only DailyDialog is."""
+    format: str | None = None
+    """One of json, table, tabs, transcript, dailydialog, empatheticdialogues, cornell, ubuntu, parlai."""
+    encoding: str | None = None
+    """The files' encoding, if it is not UTF-8, UTF-16 or Windows-1252."""
+    delimiter: str | None = None
+    """The character between a table's cells, or `tab`."""
+    sheet: str | None = None
+    """The one sheet of a workbook to read."""
+    columns: str | None = None
+    """Names for the columns of a table that has no header, such as `speaker,text` or `prompt,response`."""
+    text_column: str | None = None
+    """The column or JSON key that holds a turn, or a whole conversation."""
+    speaker_column: str | None = None
+    """The column or JSON key that says who speaks."""
+    conversation_column: str | None = None
+    """The column that rows of one conversation share; several may be joined by commas."""
+    prompt_column: str | None = None
+    """The first column of prompt and response pairs."""
+    response_column: str | None = None
+    """The second column of prompt and response pairs."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError("not an encoding that Python knows; try utf-8, cp1251 or gb18030") from None
+        return name
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, delimiter: str | None) -> str | None:
+        delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+            raise ValueError("give one character other than a quote, or `tab`")
+        return delimiter
+
+    @field_validator("scene_turns")
+    @classmethod
+    def _holds_a_reply(cls, turns: int | None) -> int | None:
+        if turns == 1:
+            raise ValueError("a scene needs at least 2 turns")
+        return turns

@@ -1,0 +1,101 @@
+"""The table of metrics. A new one is a function in `metrics/` and a line here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
+from typing import Literal
+
+from bodeb.errors import BodebError
+from bodeb.scoring.measurement import Measurement
+from bodeb.scoring.metrics import copying, distinct, entailment, failures, lexical, overlap, variety
+from bodeb.scoring.sample import Sample
+
+Needs = Literal["contexts", "references", "draws", "finish reasons", "corpus"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    meaning: str
+    measure: Callable[[Sample], Measurement]
+    best: Literal["high", "low", "one"] | None = "high"
+    """Which values are better. `one` means the closest to 1."""
+    needs: Needs | None = None
+    uses_model: bool = False
+    by_default: bool = True
+    bounds: tuple[float, float] = (0, 1)
+    digits: int = 3
+
+
+_POSITIVE = (0, float("inf"))
+_ANY = (-float("inf"), float("inf"))
+
+# fmt: off
+METRICS = {
+    "dist1": Metric("Dist-1", "distinct words over all words", partial(distinct.distinct, n=1)),
+    "dist2": Metric("Dist-2", "distinct word pairs over all words", partial(distinct.distinct, n=2)),
+    "dist3": Metric("Dist-3", "distinct word triples over all words", partial(distinct.distinct, n=3)),
+    "mattr": Metric("MATTR", "distinct share of a moving 50-word window", lexical.mattr),
+    "mtld": Metric("MTLD", "words before repetition sets in", lexical.mtld, bounds=_POSITIVE, digits=1),
+    "hdd": Metric("HD-D", "distinct share of 42 random words", lexical.hdd),
+    "ue": Metric("UE", "entailment less contradiction of the context", entailment.ue,
+                 needs="contexts", uses_model=True, bounds=_ANY),
+    "bleu2": Metric("BLEU-2", "precision against the references", overlap.bleu2, needs="references"),
+    "rouge2": Metric("ROUGE-2", "word-pair F1 with the closest reference", overlap.rouge2,
+                     needs="references"),
+    "nasl": Metric("NASL", "length over the references' length", overlap.nasl, "one", "references",
+                   bounds=_POSITIVE),
+    "length": Metric("Words", "mean words a reply", failures.length, None, bounds=_POSITIVE, digits=1),
+    "loops": Metric("Loops", "replies that repeat themselves", failures.loops, "low"),
+    "echoes": Metric("Echoes", "replies that repeat a turn of the context", failures.echoes, "low",
+                     "contexts"),
+    "empty": Metric("Empty", "replies with no word", failures.empty, "low"),
+    "cut_off": Metric("Cut off", "replies stopped by the length limit", failures.cut_off, "low",
+                      "finish reasons"),
+    "most_common": Metric("Top reply", "share of the commonest reply", failures.most_common, "low"),
+    "copied": Metric("Copied", "replies that are a training turn", copying.copied, "low", "corpus"),
+    "copied_span": Metric("Copied span", "replies with 8 words running from a training turn",
+                          copying.copied_span, "low", "corpus"),
+    "distinct_replies": Metric("Distinct replies", "different replies among a context's draws",
+                               variety.distinct_replies, needs="draws"),
+    "self_bleu": Metric("Self-BLEU", "overlap among a context's draws", variety.self_bleu, "low", "draws"),
+    "vendi": Metric("Vendi", "effective number of meanings among a context's draws", variety.vendi,
+                    needs="draws", uses_model=True, bounds=_POSITIVE),
+}
+# fmt: on
+
+
+def choose_metrics(requested: Sequence[str] | None, *, has_draws: bool, has_corpus: bool) -> list[str]:
+    """Names from a list or comma-separated text, with the sets `default`, `words` and `all` spelled out."""
+    absent = {"draws": not has_draws, "corpus": not has_corpus}
+    usable = {name: metric for name, metric in METRICS.items() if not absent.get(metric.needs or "")}
+    sets = {
+        "default": [name for name, metric in usable.items() if metric.by_default],
+        "words": [name for name, metric in usable.items() if not metric.uses_model],
+        "all": list(usable),
+    }
+    if requested is None:
+        return sets["default"]
+    spelled = {_plain(name): [name] for name in METRICS} | sets
+    listed = requested if isinstance(requested, str) else ",".join(requested)
+    chosen = []
+    for name in listed.replace(",", " ").split() or [""]:
+        if _plain(name) not in spelled:
+            guess = "".join(
+                f" Did you mean {near}?" for near in get_close_matches(name, [*METRICS, *sets], 1)
+            )
+            raise BodebError(
+                f"There is no metric {name!r}.{guess} Choose among {', '.join(METRICS)}, "
+                f"or the sets {', '.join(sets)}."
+            )
+        chosen += spelled[_plain(name)]
+    return list(dict.fromkeys(chosen))
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "")
+
+
+def format_score(name: str, value: float | None) -> str:
+    return "-" if value is None else f"{value:z.{METRICS[name].digits}f}"

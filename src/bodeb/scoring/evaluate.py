@@ -1,0 +1,74 @@
+"""Score one system's replies."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import version
+
+import numpy as np
+
+from bodeb.scoring.catalog import METRICS, choose_metrics
+from bodeb.scoring.measurement import Measurement, average, defined
+from bodeb.scoring.options import ScoreOptions
+from bodeb.scoring.replies import Replies, as_replies
+from bodeb.scoring.sample import Sample, draw_groups
+
+
+@dataclass(frozen=True)
+class Scores:
+    metrics: dict[str, float | None]
+    """Each metric over all the replies; None where it is undefined."""
+    signature: str
+    """Every setting behind the numbers. Two results are comparable when their signatures are equal."""
+    count: int
+    """How many replies were scored."""
+    left_out: dict[str, int]
+    """For each average that some replies have no value for, how many."""
+    _measurements: Mapping[str, Measurement] = field(repr=False, compare=False)
+
+    @cached_property
+    def per_reply(self) -> list[dict[str, float | None]]:
+        """One dict a reply, in order, with the keys of `metrics`."""
+        columns = [each.per_reply(self.count).tolist() for each in self._measurements.values()]
+        return [dict(zip(self.metrics, map(defined, row), strict=True)) for row in zip(*columns, strict=True)]
+
+
+def evaluate(
+    replies: Replies, metrics: Sequence[str] | None = None, options: ScoreOptions | None = None
+) -> Scores:
+    """Score a file of replies, or a list of dicts with `context`, `response` and `reference`.
+
+    `metrics` holds names, or the sets `words` (all that need no model), `default` and `all`.
+    """
+    options = options or ScoreOptions()
+    rows = as_replies(replies)
+    has_draws = 2 * len(draw_groups(rows)) <= len(rows)
+    names = choose_metrics(metrics, has_draws=has_draws, has_corpus=options.train_corpus is not None)
+    measurements = measure(Sample(rows, options), names)
+    everything = np.arange(len(rows))
+    gaps = {name: int(np.isnan(m.each).sum()) for name, m in measurements.items() if m.each is not None}
+    return Scores(
+        metrics={name: defined(each.on(everything)) for name, each in measurements.items()},
+        signature=signature(measurements, len(rows)),
+        count=len(rows),
+        left_out={name: count for name, count in gaps.items() if 0 < count < len(rows)},
+        _measurements=measurements,
+    )
+
+
+def measure(sample: Sample, names: Sequence[str]) -> dict[str, Measurement]:
+    has_contexts = any(reply.context for reply in sample.replies)
+    found = {}
+    # Those with no model go first, so that a mistake in their settings is not met after minutes of work.
+    for name in sorted(names, key=lambda name: METRICS[name].uses_model):
+        if METRICS[name].needs in ("contexts", "draws") and not has_contexts:
+            found[name] = average([math.nan] * len(sample.replies), "contexts=none")
+        else:
+            found[name] = METRICS[name].measure(sample)
+    return {name: found[name] for name in names}
+
+
+def signature(measurements: Mapping[str, Measurement], count: int) -> str:
+    parts = [f"{name}:{each.settings}" for name, each in measurements.items()]
+    return "|".join([f"bodeb:{version('bodeb')}", f"replies:{count}", *parts])

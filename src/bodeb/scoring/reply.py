@@ -1,0 +1,44 @@
+"""One reply to score, and the settings for reading a file of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bodeb.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    context: tuple[str, ...]
+    response: str
+    references: tuple[str, ...] = ()
+    dialogue_id: str | None = None
+    finish_reason: str | None = None
+    system: str | None = None
+    """The system prompt, when there was one."""
+    extra: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """The other keys of its record, such as `seed` and `draw`."""
+
+
+class ReplyLayout(Settings):
+    """Where a file keeps what, for files that do not say."""
+
+    contexts: Path | None = None
+    """A text file with one context a line, to go with a file that has only the replies."""
+    references: tuple[Path, ...] = ()
+    """A text file with one reference a line. Repeat the flag for several references."""
+    response_column: str | None = None
+    """The column or key that holds the replies."""
+    context_column: str | None = None
+    """The column or key that holds the contexts."""
+    reference_column: str | None = None
+    """The column or key that holds the references."""
+    turn_separator: str | None = None
+    """What divides a context given as one text. By default `__eou__`, `|||`, a tab and the like."""
+    encoding: str | None = None
+    """The files' encoding, when it is not UTF-8, UTF-16 or Windows-1252."""
+
+    @property
+    def side_files(self) -> list[Path]:
+        return [*filter(None, [self.contexts]), *self.references]

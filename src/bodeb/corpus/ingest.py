@@ -36,7 +36,6 @@ class _Pass:
         self.reading = Reading(options)
         self.speakers: Counter[str] = Counter()
         self.files_by_split: Counter[str | None] = Counter()
-        self.first_refusal = ""
 
     def assembled(self, drafts: Iterable[Draft], split: str | None) -> Iterator[Placed]:
         """One file's dialogues. If most of it cannot be read, the format is wrong or the file is damaged."""
@@ -52,13 +51,14 @@ class _Pass:
         self.files_by_split.update(splits)
         records = max(records, reading.rows_read)
         if reading.unreadable > records:
-            raise BodebError(
+            raise (BodebError if records else UnknownFormat)(
                 f"{reading.first_fault}. In all, {reading.unreadable:,} of {reading.unreadable + records:,} "
                 "records cannot be read. Repair the file, or name its layout with --format."
             )
 
     def files(self, source: FileSource) -> Iterator[Placed]:
         reading = self.reading
+        refused: dict[str | None, UnknownFormat] = {}
         for inner_path, document in source.documents(reading):
             reading.name = document.name
             try:
@@ -66,8 +66,12 @@ class _Pass:
             except UnknownFormat as refusal:
                 if source.is_one_file(document):
                     raise
-                self.first_refusal = self.first_refusal or str(refusal)
-                reading.skip("files in no known format", None)
+                refused.setdefault(split_in_path(inner_path), refusal)
+                reading.skip("files in no known format (run on one alone to see why)", None)
+        for split, first in refused.items():
+            # A stray file may be passed over, but not the only one of its split, nor all of them.
+            if not (self.files_by_split[split] if split else self.files_by_split.total()):
+                raise first
         for unfinished in reading.waiting:
             raise BodebError(unfinished)
 
@@ -88,7 +92,7 @@ class _Pass:
             raise BodebError(self._no_such_speaker(speaker))
         if not replies:
             reasons = [describe_entry(entry) for entry in self.reading.skipped.entries.values()]
-            why = self.first_refusal or (f"Skipped {'; '.join(reasons)}. " if reasons else "") + (
+            why = (f"Skipped {'; '.join(reasons)}. " if reasons else "") + (
                 "A conversation needs at least two turns, by different speakers."
             )
             raise BodebError(f"{self.name} holds no conversation with a reply to predict. {why}")

@@ -19,7 +19,7 @@ class CorpusOptions(Settings):
     detokenize: bool | None = None
     """Close up tokenised text, such as `don ' t go .` By default only DailyDialog is."""
     format: str | None = None
-    """One of json, table, tabs, transcript, dailydialog, empatheticdialogues, cornell, ubuntu, parlai."""
+    """One of json, table, tabs, transcript, lines, parlai, dailydialog, empatheticdialogues, cornell, ubuntu."""
     encoding: str | None = None
     """The files' encoding, if it is not UTF-8, UTF-16 or Windows-1252."""
     delimiter: str | None = None

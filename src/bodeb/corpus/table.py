@@ -91,20 +91,26 @@ class _Feed:
 def _quoted_rows(lines: Iterable[tuple[int, str]], delimiter: str, name: str) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), RECORD_CHARACTERS))
     feed = _Feed(lines, name)
-    reader = csv.reader(feed, delimiter=delimiter, strict=True, skipinitialspace=True)
+    reader = csv.reader(feed, delimiter=delimiter, strict=True)
     separator = re.escape(delimiter)
     loose_cell = re.compile(f'{separator}(?: *"((?:[^"]++|"")*+)" *(?={separator}|$)|([^{separator}]*))')
+
+    def loosely_split(line: str) -> list[str]:
+        return [quoted.replace('""', '"') or bare for quoted, bare in loose_cell.findall(delimiter + line)]
+
     while True:
         feed.taken = []
         try:
             cells = next(reader)
+            # `a, "b, c"`: skipping the spaces everywhere would lose those of an unquoted `Well, yes`.
+            if any(cell.startswith(' "') for cell in cells) and len(feed.taken) == 1:
+                cells = loosely_split(feed.taken[0][1])
         except StopIteration:
             return
         except csv.Error:
             # A stray quote must not swallow the rows after it: it is text, and its row is one line.
             feed.returned.extendleft(reversed(feed.taken[1:]))
-            found = loose_cell.findall(delimiter + feed.taken[0][1])
-            cells = [quoted.replace('""', '"') or bare for quoted, bare in found]
+            cells = loosely_split(feed.taken[0][1])
         yield feed.taken[0][0], cells
 
 

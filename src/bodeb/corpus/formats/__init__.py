@@ -1,20 +1,57 @@
-"""The table of formats."""
+"""The table of formats. Each is a module with `matches(document, options)` and `read(document, reading)`."""
 
-import json
 from collections.abc import Iterator
+from types import ModuleType
 
 from bodeb.corpus.encoding import Document
-from bodeb.corpus.formats import dailydialog
-from bodeb.corpus.reading import Draft, Reading, Turn
-from bodeb.corpus.records import draft_of
+from bodeb.corpus.formats import (
+    cornell,
+    dailydialog,
+    empathetic,
+    json_records,
+    lines,
+    parlai,
+    tables,
+    tabs,
+    transcript,
+    ubuntu,
+)
+from bodeb.corpus.reading import Draft, Reading
+from bodeb.corpus.spreadsheets import is_parquet, is_workbook
+from bodeb.errors import BodebError
+
+# The first that matches reads the file, so the more particular come first.
+FORMATS: dict[str, ModuleType] = {
+    "json": json_records,
+    "cornell": cornell,
+    "ubuntu": ubuntu,
+    "empatheticdialogues": empathetic,
+    "table": tables,
+    "dailydialog": dailydialog,
+    "parlai": parlai,
+    "transcript": transcript,
+    "tabs": tabs,
+    "lines": lines,
+}
+_ALIASES = {"jsonl": "json", "csv": "table", "xlsx": "table", "parquet": "table", "personachat": "parlai"}
 
 
 def read(document: Document, reading: Reading) -> Iterator[Draft]:
-    if dailydialog.matches(document, reading.options):
-        yield from dailydialog.read(document, reading)
+    options = reading.options
+    name = options.format and _ALIASES.get(options.format.lower(), options.format.lower())
+    if name and name not in FORMATS:
+        raise BodebError(f"There is no format called {options.format!r}. Choose from {', '.join(FORMATS)}.")
+    if is_parquet(document) or is_workbook(document):
+        name = "table"
+    elif not document.head:
+        reading.skip("empty files", None)
         return
-    for number, line in document.lines():
-        if line.startswith(("{", '["')):
-            yield draft_of(json.loads(line), number)
-        elif line.strip():
-            yield Draft([Turn(None, text) for text in line.split("\t")], number)
+    else:
+        name = name or next(
+            (name for name, module in FORMATS.items() if module.matches(document, options)), None
+        )
+        if name is None:
+            raise tables.explain_refusal(document, options)
+        reading.encodings[document.encoding] += 1
+    reading.formats[name] += 1
+    yield from FORMATS[name].read(document, reading)

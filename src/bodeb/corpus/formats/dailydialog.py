@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.options import CorpusOptions
-from bodeb.corpus.reading import Draft, Reading, Turn
+from bodeb.corpus.reading import Draft, Reading
+from bodeb.corpus.transcripts import marked_turns
 
 
 def matches(document: Document, options: CorpusOptions) -> bool:
@@ -17,11 +18,3 @@ def read(document: Document, reading: Reading) -> Iterator[Draft]:
             yield Draft(marked_turns(line), number, tokenised="__eot__" not in line)
         elif line.strip():
             reading.reject("lines without __eou__", number)
-
-
-def marked_turns(text: str) -> list[Turn]:
-    """Where Ubuntu's `__eot__` is present it ends a turn, and `__eou__` only one message within it."""
-    if "__eot__" not in text:
-        return [Turn(None, turn) for turn in text.strip().removesuffix("__eou__").split("__eou__")]
-    turns = (" ".join(turn.replace("__eou__", " ").split()) for turn in text.split("__eot__"))
-    return [Turn(None, turn) for turn in turns if turn]

@@ -1,0 +1,44 @@
+"""A corpus as `messages` JSON Lines, which reads back to the same dialogues, splits and scored turns."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from bodeb.corpus.corpus import Corpus
+from bodeb.corpus.dialogue import Dialogue
+from bodeb.files import atomic_path
+
+
+def as_messages(dialogue: Dialogue) -> list[dict[str, Any]]:
+    """Roles alternate, as chat templates require. A speaker's own name goes in `name`."""
+    messages: list[dict[str, Any]] = (
+        [{"role": "system", "content": dialogue.system}] if dialogue.system else []
+    )
+    speakers = dialogue.speakers or ()
+    has_roles = set(speakers) == {"user", "assistant"}
+    replies = set(dialogue.replies)
+    for position, text in enumerate(dialogue.turns):
+        role = speakers[position] if has_roles else ("user", "assistant")[position % 2]
+        message: dict[str, Any] = {"role": role, "content": text}
+        if speakers and not has_roles:
+            message["name"] = speakers[position]
+        if position and position not in replies:
+            message["weight"] = 0
+        messages.append(message)
+    return messages
+
+
+def write_messages(corpus: Corpus, target: Path) -> int:
+    """Write every split, and return the number of dialogues."""
+    count = 0
+    with atomic_path(target) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+        for split in corpus.splits:
+            for dialogue in corpus.dialogues(split):
+                record = {"id": dialogue.id, "split": split, "messages": as_messages(dialogue)}
+                # Some readers break lines at these three, which JSON leaves bare.
+                line = json.dumps(record, ensure_ascii=False)
+                for separator in "\x85\u2028\u2029":
+                    line = line.replace(separator, f"\\u{ord(separator):04x}")
+                file.write(line + "\n")
+                count += 1
+    return count

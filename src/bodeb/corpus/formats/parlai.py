@@ -1,0 +1,79 @@
+"""ParlAI's two text formats, in which PersonaChat (Zhang et al. 2018) is published.
+
+    1 your persona: i read a lot.               text:hello<TAB>labels:hi<TAB>episode_done:True
+    2 hello<TAB>hi<TAB><TAB>candidates
+
+Numbers start again at 1 for each conversation. Persona lines become the system prompt.
+"""
+
+import re
+from collections.abc import Iterator
+
+from bodeb.corpus.encoding import Document
+from bodeb.corpus.options import CorpusOptions
+from bodeb.corpus.reading import Draft, Reading, Turn
+
+_NUMBERED = re.compile(r"\s*(\d{1,9}) (.*)")
+_KEYED = re.compile(r"(?:^|\t)\s*(?:text|labels|eval_labels):")
+_PERSONA = re.compile(r"(?i)\s*(?:your|partner['’]s) persona:")
+
+Exchange = tuple[int, bool, list[str], str | None]
+"""A line's number, whether it opens a conversation, the lines said to the model, and its reply."""
+
+
+def _is_keyed(head: list[str]) -> bool:
+    return sum("\t" in line and bool(_KEYED.search(line)) for line in head) >= len(head) / 2
+
+
+def matches(document: Document, options: CorpusOptions) -> bool:
+    head = document.head
+    numbers = [int(found[1]) for line in head if (found := _NUMBERED.match(line))]
+    in_sequence = sum(after in (1, before + 1) for before, after in zip([0, *numbers], numbers, strict=False))
+    return _is_keyed(head) or (in_sequence > 0.7 * len(head) and any("\t" in line.strip() for line in head))
+
+
+def _numbered(document: Document, reading: Reading) -> Iterator[Exchange]:
+    previous = 0
+    for number, line in document.lines():
+        if found := _NUMBERED.match(line):
+            said, *rest = found[2].split("\t")
+            yield number, int(found[1]) <= previous, [said], rest[0] if rest and rest[0].strip() else None
+            previous = int(found[1])
+        elif line.strip():
+            reading.reject("lines that do not start with a number", number)
+
+
+def _unescaped(text: str) -> str:
+    return text.replace("\\n", "\n").replace("\\t", "\t").replace("__PIPE__", "|")
+
+
+def _keyed(document: Document, reading: Reading) -> Iterator[Exchange]:
+    opens = True
+    for number, line in document.lines():
+        if _KEYED.search(line):
+            fields = {
+                name.strip(): value for name, _, value in (part.partition(":") for part in line.split("\t"))
+            }
+            label = (fields.get("labels") or fields.get("eval_labels") or "").split("|")[0]
+            yield number, opens, _unescaped(fields.get("text", "")).split("\n"), _unescaped(label) or None
+            opens = fields.get("episode_done", "").strip().lower() in ("true", "1")
+        elif line.strip():
+            reading.reject("lines without `text:` or `labels:`", number)
+
+
+def read(document: Document, reading: Reading) -> Iterator[Draft]:
+    draft = None
+    for number, opens, lines, reply in (_keyed if _is_keyed(document.head) else _numbered)(document, reading):
+        reading.rows_read += 1
+        if opens or draft is None:
+            if draft:
+                yield draft
+            draft = Draft([], number)
+        said = "\n".join(line for line in lines if not _PERSONA.match(line))
+        draft.turns += [Turn("system", line) for line in lines if _PERSONA.match(line)]
+        if said.strip() not in ("", "__SILENCE__"):
+            draft.turns.append(Turn("user", said))
+        if reply:
+            draft.turns.append(Turn("assistant", reply))
+    if draft:
+        yield draft

@@ -1,0 +1,161 @@
+"""CSV, TSV, xlsx and Parquet, with a turn, a pair or a whole conversation in each row."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from bodeb.corpus import vocabulary
+from bodeb.corpus.encoding import Document, UnknownFormat
+from bodeb.corpus.layouts import HOW_TO_NAME_COLUMNS, names_a_layout
+from bodeb.corpus.options import CorpusOptions
+from bodeb.corpus.reading import Draft, Place, Reading
+from bodeb.corpus.records import Record, read_records
+from bodeb.corpus.splits import split_called
+from bodeb.corpus.spreadsheets import is_parquet, is_workbook, sheets
+from bodeb.corpus.table import (
+    DELIMITERS,
+    Table,
+    column_key,
+    delimited_rows,
+    find_header,
+    head_rows,
+    read_tables,
+)
+from bodeb.corpus.turns import find_key, is_number, looks_like_name
+
+_TABLE_SUFFIX = re.compile(r"(?i)\.[ct]sv(?:\.\w+)?$")
+
+
+def _names_a_text(keys: list[str]) -> bool:
+    return bool({*keys} & {*vocabulary.TEXT, *vocabulary.CONVERSATION})
+
+
+def _header_tests(document: Document, options: CorpusOptions) -> list[Callable[[list[str]], bool]]:
+    """A header with one known name is tried second, since a title can be that one word too."""
+    tests: list[Callable[[list[str]], bool]] = [lambda keys: names_a_layout(keys, options)]
+    if is_parquet(document):
+        return [lambda keys: True]
+    if is_workbook(document):
+        return [*tests, _names_a_text]
+    is_quoted = any(line.startswith('"') for line in document.head[1:3])
+    is_bare = re.fullmatch(r'[\w ,;\t|"]+', document.head[0]) and re.search("[,;\t|]", document.head[0])
+    if options.format or _TABLE_SUFFIX.search(document.name) or is_quoted or is_bare:
+        top = {tuple(map(column_key, row)) for mark in DELIMITERS for row in head_rows(document, mark)[:3]}
+        tests.append(lambda keys: _names_a_text(keys) and tuple(keys) in top)
+    return tests
+
+
+def regular_rows(document: Document, delimiters: str) -> tuple[str, list[list[str]]] | None:
+    """The delimiter that cuts the first rows into equal numbers of cells, and those rows."""
+    for delimiter in sorted(delimiters, key=lambda mark: mark == ","):  # Commas also occur in prose.
+        rows = head_rows(document, delimiter)
+        for width, count in Counter(map(len, rows)).most_common(1):
+            if width > 1 and count >= 0.8 * len(rows):
+                return delimiter, [row for row in rows if len(row) == width]
+    return None
+
+
+def is_speaker_column(cells: list[str]) -> bool:
+    return len(cells) > 3 and all(map(looks_like_name, cells)) and 1 < len(set(cells)) <= len(cells) / 2
+
+
+def _headerless(document: Document, options: CorpusOptions) -> tuple[str, list[str]] | None:
+    """The delimiter and column names of a text table with no header: as flagged, or plainly names and lines."""
+    regular = regular_rows(document, options.delimiter or DELIMITERS)
+    if options.columns:
+        return regular[0] if regular else options.delimiter or ",", options.columns.split(",")
+    if regular and len(regular[1][0]) == 2 and not any(":" in row[0] for row in regular[1]):
+        names, texts = (list(cells) for cells in zip(*regular[1], strict=True))
+        if is_speaker_column(names) and names[0] in names[1:] and not any(map(is_number, names + texts[:1])):
+            return regular[0], ["speaker", "text"]
+    return None
+
+
+def matches(document: Document, options: CorpusOptions) -> bool:
+    tests = _header_tests(document, options)
+    return any(find_header(document, test, options.delimiter) for test in tests) or bool(
+        _headerless(document, options)
+    )
+
+
+def _tables(document: Document, reading: Reading) -> Iterator[Table]:
+    options = reading.options
+    if is_workbook(document):
+        names = [name for name, _ in sheets(document)]
+        if options.sheet and options.sheet not in names:
+            raise UnknownFormat(f"{document.name} has no sheet {options.sheet!r}; it has {', '.join(names)}.")
+        wanted = [options.sheet] if options.sheet else names
+        if options.columns:
+            header = options.columns.split(",")
+            yield from (Table(header, rows, sheet=name) for name, rows in sheets(document) if name in wanted)
+            return
+    for test in [] if options.columns and not is_parquet(document) else _header_tests(document, options):
+        read_sheets = []
+        for table in read_tables(document, test, delimiter=options.delimiter):
+            if table.sheet is None or table.sheet in wanted:
+                read_sheets.append(table.sheet)
+                yield table
+        if read_sheets:
+            for name in wanted if read_sheets[0] else []:
+                if name not in read_sheets:
+                    reading.skip("sheets with no known columns", f"sheet {name}")
+            return
+    if is_workbook(document) or not (headerless := _headerless(document, options)):
+        raise explain_refusal(document, options)
+    yield Table(headerless[1], delimited_rows(document, headerless[0]), headerless[0])
+
+
+def table_records(table: Table, reading: Reading, spare_cells: int = 0) -> Iterator[Record]:
+    header = list(table.header)
+    while not header[-1].strip() and len(header) > 1:
+        header.pop()
+    seen: Counter[str] = Counter()
+    for at, name in enumerate(header):
+        seen[name] += 1
+        header[at] = name if name and seen[name] == 1 else f"{name} (column {at + 1})".strip()
+    text_column = reading.options.text_column
+    text = find_key(header, [column_key(text_column)] if text_column else vocabulary.TEXT)
+    ends_in_text = text == header[-1] and not find_key(header, vocabulary.RESPONSE)
+    split = split_called(table.sheet)
+    for number, cells in table.rows:
+        place: Place = (
+            number if table.delimiter else f"{f'sheet {table.sheet}, ' if table.sheet else ''}row {number}"
+        )
+        width = len(table.header) if table.delimiter else len(cells)
+        if any(str(cell).strip() for cell in cells[width + spare_cells :]):
+            if not (ends_in_text and table.delimiter):
+                reading.reject(
+                    "rows with more cells than the header (quote cells that hold the delimiter)", place
+                )
+                continue
+            # Typed by hand, with no quotes around a line that has commas.
+            reading.note("rows whose last cell had an unquoted delimiter", place)
+            cells = [*cells[: len(header) - 1], table.delimiter.join(cells[len(header) - 1 :])]
+        padded: list[Any] = cells + [""] * (len(header) - len(cells))
+        yield Record(dict(zip(header, padded, strict=False)), place, split)
+
+
+def read(document: Document, reading: Reading) -> Iterator[Draft]:
+    for table in _tables(document, reading):
+        yield from read_records(table_records(table, reading), reading)
+
+
+def explain_refusal(document: Document, options: CorpusOptions) -> UnknownFormat:
+    """Why no format took the file, and the flags that would settle it."""
+    if is_workbook(document):
+        first = next((cells for _, rows in sheets(document) for _, cells in rows if len(cells) > 1), None)
+    else:
+        regular = regular_rows(document, options.delimiter or DELIMITERS)
+        first = regular[1][0] if regular else None
+    if first:
+        cells = " | ".join(cell.strip()[:30] for cell in first[:12])
+        return UnknownFormat(
+            f"{document.name} looks like a table, but its first row ({cells}) does not name the columns "
+            f"needed. Name them with {HOW_TO_NAME_COLUMNS}. If it has no header, use --columns, as in "
+            "--columns prompt,response; if each row is a conversation with tabs between turns, --format tabs."
+        )
+    return UnknownFormat(
+        f"{document.name} is in no known format. Use JSON, a table with a header, `Name: text` lines, or a "
+        "conversation a line with tabs between turns. For a bare turn on each line, pass --format lines."
+    )

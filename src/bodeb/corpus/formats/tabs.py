@@ -1,0 +1,35 @@
+"""A conversation a line, with tabs between its turns: Movie Triples, and any corpus laid out like it."""
+
+import re
+from collections.abc import Iterator
+
+from bodeb.corpus.encoding import Document
+from bodeb.corpus.formats.tables import is_speaker_column, regular_rows
+from bodeb.corpus.options import CorpusOptions
+from bodeb.corpus.reading import Draft, Reading, Turn
+from bodeb.corpus.table import delimited_rows
+from bodeb.corpus.turns import is_number
+
+
+def _is_a_table(rows: list[list[str]]) -> bool:
+    """Ids, names or a header among the cells would be learnt as things that people say."""
+    columns = [list(cells) for cells in zip(*rows[1:], strict=True)]
+    if any(is_speaker_column(cells) or (len(cells) > 1 and all(map(is_number, cells))) for cells in columns):
+        return True
+    below = [cell for cells in columns for cell in cells]
+    is_prose = sum(bool(re.search(r"\s.*[.?!]", cell[-200:])) for cell in below) > len(below) / 2
+    return is_prose and all(re.fullmatch(r"\s*\w+\s*", cell) for cell in rows[0])
+
+
+def matches(document: Document, options: CorpusOptions) -> bool:
+    if options.text_column or options.speaker_column or options.prompt_column or options.response_column:
+        return False
+    if sum("\t" in line.strip() for line in document.head) < len(document.head) / 2:
+        return False
+    regular = regular_rows(document, "\t")
+    return not (regular and _is_a_table(regular[1]))
+
+
+def read(document: Document, reading: Reading) -> Iterator[Draft]:
+    for number, cells in delimited_rows(document, reading.options.delimiter or "\t"):
+        yield Draft([Turn(None, cell) for cell in cells if cell.strip()], number)

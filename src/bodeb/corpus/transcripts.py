@@ -1,0 +1,149 @@
+"""`Name: text` lines -> conversations, for whole files and for a transcript held in one cell."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from bodeb.corpus.limits import CONVERSATION_TURNS
+from bodeb.corpus.reading import Draft, Reading, Turn
+
+_CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d+)*(?:\s?[AaPp]\.?[Mm]\.?)?"
+_TIMESTAMP = rf"[\[(]?(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}},?[ T])?{_CLOCK}[\])]?(?: -)?\s+"
+_NAME = r"[^\s:：,;!?\"“”()\[\]{}<>*=|][^\t:：,;!?\"“”()\[\]{}<>*=|，。！？]{0,39}?"
+_LABELLED = re.compile(
+    rf"[\s\u200e]*+(?:{_TIMESTAMP})?(?:[-*>]\s+|#+\s+)?"
+    rf"(?:<(?P<nick>[^\s<>/]{{1,30}})>:?\s|(?:\*\*|\[)?(?P<name>{_NAME})\s?(?:[(\[][^()\[\]]{{0,80}}[)\]]\s?)?"
+    r"(?:\*\*|\])?\s?(?:：|:(?!//)(?!(?<=\d:)\d\d))(?:\*\*)?)(?P<text>.*)"
+)
+_HEADING = re.compile(
+    r"\s*+(?:[-=*_#~]{3,}\s*$|={2,}.*==\s*$|-{2,}.*--\s*$|#+ [^:]*$|(?:INT|EXT)[./]|<\|endoftext\|>\s*$"
+    r"|(?i:\[\s*scene\b|scene\s*:|(?:scene|act|episode|chapter|conversation|dialog(?:ue)?)\s*#?(?:\d+|[IVX]+)\b))"
+)
+_DIRECTION = re.compile(r"\s*+(?:\[.*\]|\(.*\))\s*$")
+_USERS = ("user", "human")
+_ASSISTANTS = ("assistant", "gpt", "chatgpt", "bot", "ai")
+_CHAT_ROLES = (*_USERS, *_ASSISTANTS, "system")
+_INLINE_ROLE = re.compile(rf"(?i)(?:#{{2,}} ?|(?<=\s))(?=(?:{'|'.join(_CHAT_ROLES)}) ?:)")
+_LEFT_OUT = "headings and stage directions left out"
+_CONNECTIVES = {"and", "of", "the", "on", "in", "at", "to", "de", "van", "von"}
+
+
+def split_label(line: str) -> Turn | None:
+    """The speaker and text of a line that starts a turn."""
+    found = (":" in line or "：" in line or "<" in line) and _LABELLED.match(line)
+    if not found:
+        return None
+    name = (found["nick"] or found["name"]).strip()
+    words = name.split()
+    # `The thing is: ...` continues a turn; `Man in the Hat: ...` starts one.
+    if len(words) > 2 and any(word[0].islower() and word not in _CONNECTIVES for word in words):
+        return None
+    return Turn(name, found["text"].strip())
+
+
+@dataclass(frozen=True)
+class Style:
+    spacing: int
+    """Blank lines between the turns of one conversation. A wider gap starts the next."""
+    is_chat: bool
+    """Between a user and an assistant, whose long replies have colons, headings and paragraphs of their own."""
+
+    @classmethod
+    def of(cls, lines: Iterable[str]) -> Self:
+        labelled: list[tuple[str, int]] = []
+        blanks = 0
+        for line in lines:
+            if turn := split_label(line):
+                labelled.append((str(turn.speaker).lower(), blanks))
+            blanks = 0 if line.strip() else blanks + 1
+        names = [name for name, _ in labelled]
+        is_chat = bool(
+            names and names[0] in _CHAT_ROLES and {*names} & {*_USERS} and {*names} & {*_ASSISTANTS}
+        )
+        gaps = Counter(gap for name, gap in labelled[1:] if name in _CHAT_ROLES or not is_chat)
+        return cls(
+            min((gap for gap, count in gaps.items() if count >= 0.3 * gaps.total()), default=0), is_chat
+        )
+
+
+def _turn_at(line: str, is_chat: bool) -> Turn | None:
+    turn = split_label(line)
+    return None if turn and is_chat and str(turn.speaker).lower() not in _CHAT_ROLES else turn
+
+
+def read_transcript(lines: Iterable[tuple[int, str]], style: Style, reading: Reading) -> Iterator[Draft]:
+    turns: list[tuple[str | None, list[str]]] = []
+    # In a chat, a heading divides conversations or belongs to a reply, as the next line shows.
+    headings: list[str] = []
+    start = blanks = 0
+    ended = in_turn = False
+    for number, line in lines:
+        if not line.strip():
+            blanks += 1
+            continue
+        is_heading = bool(_HEADING.match(line))
+        ended = ended or is_heading or blanks > style.spacing
+        if not is_heading and (turn := _turn_at(line, style.is_chat)):
+            answers = style.is_chat and str(turn.speaker).lower() in _ASSISTANTS
+            if turns and ((ended and not answers) or len(turns) >= CONVERSATION_TURNS):
+                yield Draft([Turn(speaker, "".join(parts)) for speaker, parts in turns], start)
+                turns = []
+            if headings:
+                reading.note(_LEFT_OUT, number - 1)
+            start = start if turns else number
+            turns.append((turn.speaker, [turn.text]))
+            reading.rows_read += 1
+            headings, ended, in_turn = [], False, True
+        elif in_turn and style.is_chat:
+            headings.append("\n" * (blanks + 1) + line)
+            if not is_heading:
+                turns[-1][1].extend(headings)
+                headings, ended = [], False
+        elif is_heading or _DIRECTION.match(line):
+            reading.note(_LEFT_OUT, number)
+            in_turn = in_turn and not is_heading
+        elif in_turn and (not blanks or turns[-1][1] == [""]):
+            turns[-1][1].append(" " + line.strip())
+            ended = False
+        else:
+            reading.skip("lines with no speaker", number)
+            in_turn = False
+        blanks = 0
+    if turns:
+        yield Draft([Turn(speaker, "".join(parts)) for speaker, parts in turns], start)
+
+
+def cell_turns(text: str) -> list[Turn] | None:
+    """The turns of a transcript that is known to be one conversation, or None if it is not a transcript."""
+    text = text.strip().replace("\r\n", "\n")
+    if "\n" not in text:
+        text = text.replace("\\r", "").replace("\\n", "\n")
+    if text.startswith("##") or "\n" not in text:
+        text = _INLINE_ROLE.sub("\n", text).strip()
+    if "\n" not in text and (first := split_label(text)):
+        # `A: Hi. B: Hello.` A later label must follow a sentence's end or a bar, and look like the first.
+        label = r"[A-Z]" if len(str(first.speaker)) == 1 else r"#?[A-Z]\w*(?: ?\d+)?#?"
+        text = re.sub(rf"(?:(?<=[.!?]) +| \|+ )(?={label}: )", "\n", text)
+    lines = text.split("\n")
+    is_chat = Style.of(lines).is_chat
+    turns: list[tuple[str | None, list[str]]] = []
+    for line in lines:
+        if turn := _turn_at(line, is_chat):
+            turns.append((turn.speaker, [turn.text]))
+        elif turns:
+            turns[-1][1].append(line)
+        elif line.strip():
+            turns.append(("system", [line]))  # What comes before the first speaker sets the scene.
+    if sum(speaker != "system" for speaker, _ in turns) < 2:
+        return None
+    return [Turn(speaker, "\n".join(parts)) for speaker, parts in turns]
+
+
+def marked_turns(text: str) -> list[Turn]:
+    """Turns ended by `__eou__`. Where Ubuntu's `__eot__` ends them, `__eou__` ends only a message."""
+    if "__eot__" not in text:
+        return [Turn(None, turn) for turn in text.strip().removesuffix("__eou__").split("__eou__")]
+    turns = (" ".join(turn.replace("__eou__", " ").split()) for turn in text.split("__eot__"))
+    return [Turn(None, turn) for turn in turns if turn]

@@ -1,0 +1,51 @@
+"""What real files call their columns and keys, as `column_key`s, the likeliest first."""
+
+import re
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+COLLECTIONS = _words("conversations dialogues dialogs chats")
+"""One conversation's turns in ShareGPT, and a list of conversations elsewhere."""
+CONVERSATION = (
+    "messages",
+    *COLLECTIONS,
+    *_words("conversation turns dialog dialogue utterances chat transcript log lines thread contents chosen"),
+)
+TEXT = _words(
+    "text content utterance line dialogue dialog message value sentence spokenwords characterwords linetext "
+    "playerline quote speech body msg said says words transcript lines sentences utterances parts "
+    "texto texte testo tekst réplique replique mensaje nachricht текст реплика 文本 内容 台词"
+)
+SPEAKER = _words(
+    "speaker role character from speakername charactername rawcharactertext char author sender name person "
+    "player who actor agent participant username user nick personscene speakerid authorid senderid userid "
+    "hablante personaje personnage locuteur sprecher nombre nom персонаж 说话人 角色"
+)
+PROMPT = _words(
+    "prompt instruction question query input user human context request source src post history message "
+    "text utterance usermessage userinput inputtext inputs questions prompts questiontext customer q"
+)
+RESPONSE = _words(
+    "reference response completion output answer reply assistant bot chatbot gpt ai target tgt chosen "
+    "botresponse assistantresponse outputtext targettext responsetext answertext responses answers outputs "
+    "targets positiveresponses a"
+)
+SYSTEM = _words("system systemprompt systemmessage systeminstruction persona personality")
+SPLIT = _words("split set subset partition")
+ORDER = _words(
+    "utteranceidx turn turnid turnidx turnindex turnnumber turnno turnnum utteranceid utteranceindex "
+    "messageindex messageorder position order seq sequence"
+)
+PARENT = _words("parentid replyto inreplyto")
+MESSAGE_ID = _words("messageid id utteranceid")
+
+_NUMBERED = "(?:id|idx|index|no|nr|num|number|name|title|key|uuid)?"
+CONVERSATION_ID = re.compile(
+    f"(?:conversation|conv|convo|dialogue|dialog|dial|chat|session|thread|messagetree){_NUMBERED}"
+)
+SCRIPT_PART = re.compile(
+    f"(?:season|series|episode|ep|scene|movie|film|play|chapter|book|show|folder){_NUMBERED}"
+)

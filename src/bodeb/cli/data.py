@@ -34,7 +34,8 @@ def data(
     Parameters
     ----------
     corpus
-        A file, folder or archive; dailydialog, empatheticdialogues, cornell or ubuntu; or a Hugging Face dataset.
+        A file, folder, archive or Hugging Face dataset, or one of dailydialog, empatheticdialogues,
+        cornell and ubuntu.
     json
         Print the findings as JSON.
     out

@@ -62,7 +62,7 @@ def _lister(document: Document) -> Callable[[IO[bytes]], Members] | None:
         return _tar_members
     for signature, decompress in _COMPRESSORS.items():
         if re.match(signature, start):
-            return lambda stream: iter([("", 0, decompress(stream))])  # noqa: B023
+            return lambda stream: iter([("", 0, decompress(stream))])
     return None
 
 

@@ -162,9 +162,9 @@ class Corpus:
             raise BodebError(f"{self.name}: every {split} reply is also in train. Drop --exclude-leaks.")
         whose = f" by {self.options.speaker}" if self.options.speaker else ""
         raise BodebError(
-            f"{self.name} has no {split} replies{whose}; it has {' and '.join(self.splits) or 'none'}. Choose "
-            f"one with --split, or add a file with `{split}` in its name. A corpus without splits of its "
-            "own needs at least 3 different conversations."
+            f"{self.name} has no {split} replies{whose}; it has {' and '.join(self.splits) or 'none'}. "
+            f"Choose one with --split, or add a file with `{split}` in its name. A corpus without splits "
+            "of its own needs at least 3 different conversations."
         )
 
 

@@ -1,6 +1,5 @@
 """The papers' corpora by name: downloaded once, checked, and kept in the cache."""
 
-import hashlib
 import http.client
 import time
 import urllib.error
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from bodeb.corpus.encoding import sha256_of
 from bodeb.errors import BodebError
 from bodeb.files import cache_dir
 from bodeb.terminal import log, progress_bar
@@ -92,12 +92,12 @@ KNOWN = {
 def _is_intact(path: Path, download: Download) -> bool:
     if download.member is None:
         with path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest() == download.sha256
+            return sha256_of(stream) == download.sha256
     try:
         with zipfile.ZipFile(path) as archive:
             name = next(name for name in archive.namelist() if name.split("/")[-1] == download.member)
             with archive.open(name) as member:
-                return hashlib.file_digest(member, "sha256").hexdigest() == download.sha256  # type: ignore[arg-type]
+                return sha256_of(member) == download.sha256
     except Exception:  # Whatever is wrong with it, it is not the published file.
         return False
 

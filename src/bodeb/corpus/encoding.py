@@ -5,6 +5,7 @@ Text in another legacy encoding is refused, since guessing between those garbles
 """
 
 import codecs
+import hashlib
 import io
 import re
 from collections.abc import Iterator
@@ -133,11 +134,21 @@ class Document:
     @cached_property
     def head(self) -> list[str]:
         """The first lines that are not blank: enough to tell the format from."""
+        lines: list[str] = []
+        size = 0
         with self.text() as stream:
-            lines = stream.read(2**17).lstrip("\ufeff").split("\n")
-            if len(lines) > 1 and stream.read(1):
-                lines.pop()
-        return [line for line in lines if line.strip()][:200]
+            while len(lines) < 200 and size < 2**17 and (line := stream.readline(2**22)):
+                if (line := line.lstrip("\ufeff").rstrip("\n\x1a")).strip():
+                    lines.append(line)
+                    size += len(line)
+        return lines
+
+
+def sha256_of(stream: IO[bytes]) -> str:
+    digest = hashlib.sha256()
+    while block := stream.read(_BLOCK):
+        digest.update(block)
+    return digest.hexdigest()
 
 
 def too_long(name: str, line: int) -> BodebError:

@@ -1,4 +1,5 @@
-"""Positional entropy: Figure 1 of Olabiyi and Mueller's DLGNet paper.
+"""Positional entropy: Figure 1 of Olabiyi and Mueller, "Multi-turn Dialogue Response Generation with
+Autoregressive Transformer Models".
 
     H_j = -sum_v p_j(v) log2 p_j(v)
 
@@ -29,8 +30,8 @@ def _entropy(tokens: np.ndarray) -> float:
 def positional_entropy(turns: Iterable[str], positions: int = 40) -> dict[str, list[Any]]:
     """Bits at each position for utterances and for random chunks, with the number of sequences behind them.
 
-    An estimate from few sequences is too low. So the chunks at each position are as many as the
-    utterances there, and a fall in both curves shows the sample thinning out, not the language.
+    An estimate from few sequences is too low, and few utterances are long. `thinned_chunks` shows how much:
+    it uses only as many chunks as there are utterances at each position.
     """
     vocabulary: dict[str, int] = {}
     stream: list[int] = []
@@ -44,11 +45,13 @@ def positional_entropy(turns: Iterable[str], positions: int = 40) -> dict[str, l
     tokens, opening = np.array(stream), np.array(starts)
     lengths = np.diff(opening, append=len(tokens)) - 1
     chunks = np.random.default_rng(0).integers(len(tokens), size=len(opening))
-    curves: dict[str, list[Any]] = {"utterances": [], "chunks": [], "sequences": []}
+    curves: dict[str, list[Any]] = {"utterances": [], "chunks": [], "thinned_chunks": [], "sequences": []}
     for position in range(min(positions, lengths.max())):
         reaching = opening[lengths > position]
         curves["utterances"].append(_entropy(tokens[reaching + position]))
-        curves["chunks"].append(_entropy(tokens[(chunks[: len(reaching)] + position) % len(tokens)]))
+        in_chunks = tokens[(chunks + position) % len(tokens)]
+        curves["chunks"].append(_entropy(in_chunks))
+        curves["thinned_chunks"].append(_entropy(in_chunks[: len(reaching)]))
         curves["sequences"].append(len(reaching))
     return curves
 
@@ -61,11 +64,14 @@ def plot_entropy(curves: dict[str, list[Any]], target: Path) -> None:
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 1))
     positions = np.arange(1, len(curves["sequences"]) + 1)
     top.plot(positions, curves["utterances"], marker="o", markersize=3, label="Utterances")
-    top.plot(positions, curves["chunks"], linestyle="--", label="Random chunks, as many as utterances")
+    top.plot(positions, curves["chunks"], linestyle="--", label="Random chunks")
+    top.plot(
+        positions, curves["thinned_chunks"], ":", color="0.5", label="Random chunks, as few as utterances"
+    )
     top.set(ylabel="Entropy (bits)", title="Positional entropy")
     top.legend(frameon=False)
     bottom.bar(positions, curves["sequences"], color="0.7", log=True)
-    bottom.set(xlabel="Position (words and punctuation)", ylabel="Sequences")
+    bottom.set(xlabel="Position (words and punctuation)", ylabel="Utterances")
     bottom.xaxis.get_major_locator().set_params(integer=True)
     for axes in (top, bottom):
         axes.spines[["top", "right"]].set_visible(False)

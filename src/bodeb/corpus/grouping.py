@@ -87,7 +87,7 @@ def _in_order(rows: list[Row]) -> Iterator[Draft]:
         yield _draft(rows)
         return
     conversations: list[list[Row]] = [[]]
-    seen = set()
+    seen: set[float | None] = set()
     for row in rows:
         if row.order in seen and row.order != conversations[-1][-1].order:
             conversations.append([])

@@ -4,6 +4,7 @@ A record is a whole conversation, a prompt with its response, or one turn. Table
 objects all come through here, so a layout that is known in one is known in all.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
@@ -117,33 +118,29 @@ def _whole_conversation(sample: _Sample) -> Layout | None:
     options = sample.options
     if options.prompt_column or options.response_column:
         return None
-    flagged = sample.flagged(options.text_column)
-    names = (
-        [column_key(str(flagged))]
-        if flagged is not None
-        else [*vocabulary.CONVERSATION, "text", "content", "data"]
-    )
     has_speaker = sample.flagged(options.speaker_column) or sample.find(vocabulary.SPEAKER[:3], _is_scalar)
-    is_pair = flagged is None and _pair(sample) is not None
-    for key in (sample.written[name] for name in names if name in sample.written):
-        if sample.mostly(key, lambda value: isinstance(parsed_list(value), str)):
-            # A turn, or a reply, may well quote a conversation.
-            if has_speaker or (is_pair and column_key(str(key)) not in vocabulary.CONVERSATION):
-                continue
-        elif column_key(str(key)) not in vocabulary.CONVERSATION and flagged is None:
-            if column_key(str(key)) == "data" and "id" not in sample.written:
-                continue
-            if has_speaker:
-                continue
-        elif (
-            is_pair and column_key(str(key)) == "chosen" and sample.mostly(key, lambda value: len(value) < 2)
-        ):
-            continue
-        if sample.mostly(key, lambda value: _is_conversation(key, value, options, "id" in sample.written)):  # noqa: B023
-            speakers = sample.find(("speakers", "roles", "speaker"), lambda value: isinstance(value, list))
-            is_daily = sample.written.keys() >= {"dialog", "act", "emotion"}
-            return Layout(conversation=key, speaker=speakers, dialect="DailyDialog" if is_daily else None)
-    return None
+    names = list(vocabulary.CONVERSATION)
+    if options.text_column and sample.flagged(options.text_column) is not None:
+        names = [column_key(options.text_column)]
+    elif pair := _pair(sample):
+        # Preference data has a `prompt` beside a `chosen` that may be the reply alone.
+        if sample.mostly(pair.response, lambda reply: _is_scalar(reply) or len(reply) < 2):
+            names.remove("chosen")
+    elif not has_speaker:
+        names += ["text", "content", *(["data"] if "id" in sample.written else [])]
+
+    def holds_turns(key: Any) -> bool:
+        # Beside a speaker, a string is one turn even if it quotes a conversation.
+        if has_speaker and sample.mostly(key, lambda value: isinstance(parsed_list(value), str)):
+            return False
+        return sample.mostly(key, lambda value: _is_conversation(key, value, options, "id" in sample.written))
+
+    key = next(filter(holds_turns, (sample.written[name] for name in names if name in sample.written)), None)
+    if key is None:
+        return None
+    speakers = sample.find(("speakers", "roles", "speaker"), lambda value: isinstance(value, list))
+    is_daily = sample.written.keys() >= {"dialog", "act", "emotion"}
+    return Layout(conversation=key, speaker=speakers, dialect="DailyDialog" if is_daily else None)
 
 
 def _is_scalar(value: Any) -> bool:
@@ -264,13 +261,10 @@ def choose_layout(records: Sequence[Mapping[Any, Any]], options: CorpusOptions) 
         is_labelled = sample.mostly(layout.text, lambda value: isinstance(value, str) and split_label(value))
         if not (is_labelled or options.text_column or options.columns or layout.order is not None):
             return None
-    return replace(
-        layout,
-        system=sample.find(vocabulary.SYSTEM, besides=[layout.speaker])
-        if "ratings" not in sample.written
-        else None,
-        split=sample.find(vocabulary.SPLIT, split_called),
-    )
+    system = sample.find(vocabulary.SYSTEM, besides=[layout.speaker])
+    if sample.mostly(system, lambda value: re.fullmatch(r"[\w./-]+", str(value), re.ASCII)):
+        system = None  # The name of the system that wrote the reply.
+    return replace(layout, system=system, split=sample.find(vocabulary.SPLIT, split_called))
 
 
 def names_a_layout(keys: Sequence[str], options: CorpusOptions) -> bool:

@@ -1,4 +1,7 @@
-"""Overlap between splits, ignoring case, spacing and punctuation. A pair is a reply and the turn before it."""
+"""Overlap between splits, ignoring case, spacing and punctuation.
+
+A pair is a reply and the turn before it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -15,7 +15,7 @@ class CorpusOptions(Settings):
     resplit: bool = False
     """Ignore the corpus's own splits, and divide it 90/5/5."""
     scene_turns: int | None = Field(default=None, ge=0)
-    """Cut conversations into scenes of about this many turns; 0 never cuts. By default a few long scripts are cut at 20."""  # noqa: E501
+    """Cut conversations into scenes of this many turns; 0 never cuts. By default only long scripts are."""
     detokenize: bool | None = None
     """Close up tokenised text, such as `don ' t go .` By default only DailyDialog is."""
     format: str | None = None

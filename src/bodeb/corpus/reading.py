@@ -70,7 +70,7 @@ class Reading:
     skipped: Tally = field(default_factory=Tally)
     notes: Tally = field(default_factory=Tally)
     waiting: dict[str, Any] = field(default_factory=dict)
-    """What a format that spans two files holds of the first, by the error to give if the second never comes."""
+    """What a format has read of the first of its two files, by the error to give if no second comes."""
     rows_read: int = 0
     """Sound records in this file, where several make one conversation."""
     unreadable: int = 0

@@ -61,7 +61,7 @@ def read_objects(source: Any, reading: Reading) -> Iterator[Draft]:
             items = items.to_dict("records")
         if isinstance(items, str | bytes) or not isinstance(items, Iterable):
             raise BodebError(
-                f"A corpus is a path, a name, a dataset or a list of conversations, not {type(items).__name__}."
+                f"A corpus is a path, name, dataset or list of conversations, not {type(items).__name__}."
             )
         label = f"{name} item".strip()
         records = (Record(item, f"{label} {at}", splits.get(name)) for at, item in enumerate(items, 1))

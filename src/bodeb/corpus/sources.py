@@ -9,7 +9,7 @@ from typing import Any
 
 from bodeb.corpus.archives import Unpacker, natural_order
 from bodeb.corpus.downloads import KNOWN, fetch_known
-from bodeb.corpus.encoding import Document
+from bodeb.corpus.encoding import Document, sha256_of
 from bodeb.corpus.extras import require
 from bodeb.corpus.formats.cornell import companion_of
 from bodeb.corpus.reading import Reading
@@ -85,7 +85,7 @@ class FileSource:
         for path, content in self._files():
             digest.update(ascii(split_in_path(path) if self.lone else path).encode())
             with Document(content, path).open() as stream:
-                digest.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[arg-type]
+                digest.update(sha256_of(stream).encode())
         if size > _HASHED_EVERY_TIME:
             write_text(memo, digest.hexdigest())
         return digest.hexdigest()
@@ -122,6 +122,6 @@ def resolve(source: "str | os.PathLike[str]") -> tuple[str, Any]:
         if hub and (name.startswith("hf:") or not (_FILE_SUFFIX.search(name) or path.parent.is_dir())):
             return name, _from_hub(name, hub[1], hub[2])
     raise BodebError(
-        f"{name[:200] or 'An empty path'}: no such file or folder. A corpus is a path, a Hugging Face dataset "
-        f"(hf:OWNER/NAME), or one of {', '.join(KNOWN)}."
+        f"{name[:200] or 'An empty path'}: no such file or folder. A corpus is a path, a Hugging Face "
+        f"dataset (hf:OWNER/NAME), or one of {', '.join(KNOWN)}."
     )

@@ -21,6 +21,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -103,11 +104,12 @@ class Store:
 
     @classmethod
     def find(cls, folder: Path) -> "Store | None":
+        if not folder.exists():
+            return None
         try:
             store = cls(folder)
-        except (OSError, ValueError, KeyError):
-            if folder.exists():
-                shutil.rmtree(folder, ignore_errors=True)
+        except (FileNotFoundError, ValueError, KeyError):
+            shutil.rmtree(folder, ignore_errors=True)
             return None
         os.utime(folder)
         return store
@@ -153,6 +155,7 @@ class Store:
                 yield rows, np.fromfile(keys, "<u8", len(rows)), np.fromfile(kinds, "u1", len(rows))
 
 
+@cache
 def _forget_unused(root: Path) -> None:
     for entry in root.iterdir():
         try:

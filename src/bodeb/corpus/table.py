@@ -139,7 +139,7 @@ def find_header(
     document: Document, accepts: Callable[[list[str]], bool], delimiter: str | None = None
 ) -> tuple[str, list[str]] | None:
     """The delimiter and the header: the widest of the first rows whose `column_key`s `accepts` takes."""
-    found = []
+    found: list[tuple[str, list[str]]] = []
     for candidate in delimiter or DELIMITERS:
         rows = _quoted_rows(enumerate(document.head[:_ROWS_ABOVE_HEADER]), candidate, document.name)
         found += islice(((candidate, cells) for _, cells in rows if _is_header(cells, accepts)), 1)
@@ -150,7 +150,7 @@ def _below_header(rows: Iterator[Row], accepts: Callable[[list[str]], bool]) -> 
     for _, cells in islice(rows, _ROWS_ABOVE_HEADER):
         if _is_header(cells, accepts):
             # Exports that are paged, or joined with `cat`, repeat their header.
-            return Table([cell.strip() for cell in cells], (row for row in rows if row[1] != cells))  # noqa: B023
+            return Table([cell.strip() for cell in cells], (row for row in rows if row[1] != cells))
     return None
 
 

@@ -25,7 +25,7 @@ _DIRECTION = re.compile(r"\s*+(?:\[.*\]|\(.*\))\s*$")
 _USERS = ("user", "human")
 _ASSISTANTS = ("assistant", "gpt", "chatgpt", "bot", "ai")
 _CHAT_ROLES = (*_USERS, *_ASSISTANTS, "system")
-_INLINE_ROLE = re.compile(rf"(?i)(?:#{{2,}} ?|(?<=\s))(?=(?:{'|'.join(_CHAT_ROLES)}) ?:)")
+_INLINE_ROLE = re.compile(rf"(?i)(?:#{{2,4}} ?|(?<=\s))(?=(?:{'|'.join(_CHAT_ROLES)}) ?:)")
 _LEFT_OUT = "headings and stage directions left out"
 _CONNECTIVES = {"and", "of", "the", "on", "in", "at", "to", "de", "van", "von"}
 
@@ -48,7 +48,7 @@ class Style:
     spacing: int
     """Blank lines between the turns of one conversation. A wider gap starts the next."""
     is_chat: bool
-    """Between a user and an assistant, whose long replies have colons, headings and paragraphs of their own."""
+    """Between a user and an assistant, whose replies have colons, headings and paragraphs of their own."""
 
     @classmethod
     def of(cls, lines: Iterable[str]) -> Self:
@@ -83,7 +83,7 @@ def read_transcript(lines: Iterable[tuple[int, str]], style: Style, reading: Rea
         if not line.strip():
             blanks += 1
             continue
-        is_heading = bool(_HEADING.match(line))
+        is_heading = len(line) < 500 and bool(_HEADING.match(line))
         ended = ended or is_heading or blanks > style.spacing
         if not is_heading and (turn := _turn_at(line, style.is_chat)):
             answers = style.is_chat and str(turn.speaker).lower() in _ASSISTANTS

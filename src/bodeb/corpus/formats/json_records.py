@@ -16,7 +16,7 @@ from bodeb.corpus.turns import Number
 from bodeb.errors import BodebError
 
 _DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, strict=False)
-_OPENING = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{"\]]|$))')
+_OPENING = re.compile(r'\s*(?:\{\s*(?:"|\}?,?\s*$)|\[\s*(?:[\[{"]|\]?\s*$))')
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 _BLOCK = 2**20
 _TOO_LARGE = object()

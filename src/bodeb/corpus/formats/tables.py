@@ -61,7 +61,7 @@ def is_speaker_column(cells: list[str]) -> bool:
 
 
 def _headerless(document: Document, options: CorpusOptions) -> tuple[str, list[str]] | None:
-    """The delimiter and column names of a text table with no header: as flagged, or plainly names and lines."""
+    """The delimiter and column names of a table with no header: as flagged, or plainly names and lines."""
     regular = regular_rows(document, options.delimiter or DELIMITERS)
     if options.columns:
         return regular[0] if regular else options.delimiter or ",", options.columns.split(",")

@@ -1,6 +1,6 @@
-"""The Ubuntu Dialogue Corpus (Lowe et al. 2015), raw: a file a conversation, of time, sender, recipient, text.
+"""The Ubuntu Dialogue Corpus (Lowe et al. 2015), raw: a file for each conversation.
 
-Its v2 CSV files are tables, and their layout is in `layouts.py`.
+A line is time, sender, recipient and text. The v2 CSV files are tables, whose layout is in `layouts.py`.
 """
 
 import re

@@ -1,0 +1,90 @@
+"""The downloader, against a server on the loopback interface."""
+
+import hashlib
+import io
+import logging
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from bodeb.corpus import downloads, open_corpus
+from bodeb.errors import BodebError
+
+TEXT = b"Hello ! __eou__ Hi . __eou__\n"
+_buffer = io.BytesIO()
+with zipfile.ZipFile(_buffer, "w") as _archive:
+    _archive.writestr("test/dialogues_test.txt", TEXT)
+BODY = _buffer.getvalue()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.ranges.append(self.headers["Range"])
+        fault = self.server.faults.pop(0) if self.server.faults else None
+        if isinstance(fault, int):
+            self.send_error(fault)
+            return
+        start = int(self.headers["Range"][6:-1]) if self.headers["Range"] and fault != "no ranges" else 0
+        body = b"<html>Sign in</html>" if fault == "other" else BODY[start:]
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body[:50] if fault == "cut" else body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(params=[(BODY, None), (TEXT, "dialogues_test.txt")], ids=["file checksum", "member checksum"])
+def server(request, tmp_path, monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.faults, server.ranges = [], []
+        server.target = tmp_path / "downloads/toy/toy.zip"
+        content, member = request.param
+        url = f"http://127.0.0.1:{server.server_port}/toy.zip"
+        file = downloads.Download(url, hashlib.sha256(content).hexdigest(), member)
+        monkeypatch.setitem(downloads.KNOWN, "toy", downloads.KnownCorpus("A toy", "CC0", (file,)))
+        monkeypatch.setattr(downloads, "_WAITS", (0, 0, 0))
+        monkeypatch.setenv("BODEB_CACHE", str(tmp_path))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_it_downloads_once_and_shows_the_licence(server, caplog):
+    caplog.set_level(logging.INFO, "bodeb")
+    for name in ("toy", "Toy"):
+        assert open_corpus(name).contexts()[0].reference == "Hi."
+    assert server.ranges == [None]
+    assert "Licence: CC0" in caplog.text
+
+
+@pytest.mark.parametrize("last", [None, "no ranges"])
+def test_it_retries_and_resumes(server, last):
+    server.faults = [503, "cut", last]
+    open_corpus("toy")
+    assert server.ranges == [None, None, "bytes=50-"]
+    assert server.target.read_bytes() == BODY
+
+
+@pytest.mark.parametrize(("faults", "cause"), [(["other"], "checksum"), ([404], "404"), ([500] * 4, "500")])
+def test_a_failure_says_where_to_put_the_file(server, faults, cause):
+    server.faults = list(faults)
+    with pytest.raises(BodebError, match=f"{cause}.* put it at {server.target}"):
+        open_corpus("toy")
+    assert len(server.ranges) == len(faults) and not server.target.exists()
+
+
+def test_offline_with_a_file_put_there_by_hand(server):
+    server.shutdown()
+    server.server_close()
+    with pytest.raises(BodebError, match="put it at"):
+        open_corpus("toy")
+    server.target.write_bytes(b"the wrong file")
+    with pytest.raises(BodebError, match="checksum"):
+        open_corpus("toy")
+    server.target.write_bytes(BODY)
+    assert open_corpus("toy").splits == ("test",)

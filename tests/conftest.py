@@ -1,3 +1,5 @@
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -17,3 +19,28 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real corpora are not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def base(tmp_path_factory):
+    """The folder of a tiny random model, by architecture. Only `llama` has a chat template."""
+    import tiny
+
+    return cache(lambda architecture: str(tiny.save(tmp_path_factory.mktemp(architecture), architecture)))
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return str(files("bodeb") / "sample")
+
+
+@pytest.fixture(scope="session")
+def trained(base, sample, tmp_path_factory):
+    """The folder of that model after two `bodeb-m` updates, with noise large enough to change replies."""
+    import bodeb
+
+    def train(architecture):
+        out = tmp_path_factory.mktemp(f"{architecture}-trained")
+        return bodeb.train(sample, out, base=base(architecture), max_steps=2, batch_tokens=200, alpha=0.4)
+
+    return cache(train)

@@ -1,1 +1,23 @@
-"""Dialogue models with Bayesian weights."""
+"""Dialogue models with Bayesian weights. The names here are the whole public API; every submodule is private."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bodeb.errors import BodebError
+
+if TYPE_CHECKING:
+    from bodeb.api import evaluate, generate, load, train
+    from bodeb.dialogue_model import Model
+
+__all__ = ["BodebError", "Model", "evaluate", "generate", "load", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `bodeb --help` does not wait for numpy or torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'bodeb' has no attribute {name!r}")
+    return getattr(import_module("bodeb.dialogue_model" if name == "Model" else "bodeb.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,10 +1,15 @@
 """Writes that a crash cannot leave half done, and the place for what can be recomputed."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from bodeb.errors import BodebError
 
 
 def cache_dir(topic: str) -> Path:
@@ -27,6 +32,20 @@ def atomic_path(target: Path) -> Iterator[Path]:
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def exclusive(output: Path) -> Iterator[None]:
+    """Keep a second run from writing the same output. The system frees the lock if this one is killed."""
+    name = hashlib.sha256(os.fsencode(output.resolve())).hexdigest()[:16]
+    try:
+        lock = FileLock(cache_dir("locks") / name).acquire(timeout=0)
+    except Timeout:
+        raise BodebError(
+            f"{output}: another run is writing here. Stop it, or choose another --out."
+        ) from None
+    with lock:
+        yield
 
 
 def write_text(target: Path, text: str) -> None:

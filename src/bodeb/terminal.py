@@ -18,7 +18,7 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def progress_bar(*, counted: bool = True) -> Progress:
+def progress_bar(*, counted: bool = True, shown: bool = True) -> Progress:
     """A bar with time left, drawn only on a terminal."""
     return Progress(
         TextColumn("{task.description}", markup=False),
@@ -27,6 +27,6 @@ def progress_bar(*, counted: bool = True) -> Progress:
         TimeRemainingColumn(),
         console=stderr,
         transient=True,
-        disable=not stderr.is_terminal,
+        disable=not (shown and stderr.is_terminal),
         speed_estimate_period=300,
     )

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from cyclopts import App, Parameter
@@ -48,6 +49,9 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        # Read once, when torch starts. Large tensors then take 512 times fewer page faults.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     log.handlers = [_StderrHandler()]
     log.setLevel(logging.INFO)
     try:

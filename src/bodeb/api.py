@@ -1,0 +1,62 @@
+"""The public functions. Their keyword settings are the commands' flags, with underscores for hyphens."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bodeb.bayes.settings import BayesSettings
+from bodeb.corpus import CorpusOptions, open_corpus
+from bodeb.decoding.settings import DecodingSettings, LoadingSettings, ReplySelection
+from bodeb.errors import BodebError
+from bodeb.settings import Settings
+from bodeb.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from bodeb.dialogue_model import Model
+    from bodeb.scoring.evaluate import Scores
+
+
+def _grouped(values: dict[str, Any], *groups: type[Settings]) -> list[Any]:
+    known = [name for group in groups for name in group.model_fields]
+    for name in values.keys() - known:
+        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, 1))
+        raise BodebError(f"there is no setting {name!r}.{hint}")
+    return [group(**{name: values[name] for name in group.model_fields.keys() & values}) for group in groups]
+
+
+def train(corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: Any) -> Path:
+    """Train a model into the folder `out`, or resume doing so, and return the folder."""
+    from bodeb.training.train import train as run
+
+    reading, training, bayes = _grouped(settings, CorpusOptions, TrainingSettings, BayesSettings)
+    run(open_corpus(corpus, reading), Path(out), training, bayes, overwrite)
+    return Path(out)
+
+
+def load(model: str | Path, **settings: Any) -> "Model":
+    """Open a model folder, or any Hugging Face causal language model. The settings are `device` and `dtype`."""
+    from bodeb.dialogue_model import load_model
+
+    return load_model(model, *_grouped(settings, LoadingSettings))
+
+
+def generate(
+    model: "Model | str | Path", corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: Any
+) -> Path:
+    """Write replies to a corpus's test contexts into the file `out`, or resume doing so, and return the file."""
+    from bodeb.replies_file import write_replies
+
+    reading, selection, decoding, loading = _grouped(
+        settings, CorpusOptions, ReplySelection, DecodingSettings, LoadingSettings
+    )
+    write_replies(model, open_corpus(corpus, reading), Path(out), selection, decoding, loading, overwrite)
+    return Path(out)
+
+
+def evaluate(replies: Any, metrics: Sequence[str] | None = None, **settings: Any) -> "Scores":
+    """Score a file of replies, or a list of dicts with `context`, `response` and `reference`."""
+    from bodeb.scoring.evaluate import evaluate as score
+    from bodeb.scoring.options import ScoreOptions
+
+    return score(replies, metrics, *_grouped(settings, ScoreOptions))

@@ -1,0 +1,157 @@
+"""Weight draws for generation: a batch in which every row has its own (Wen et al., "Flipout", 2018).
+
+The noise seed fixes one matrix D = sigma * eps for each layer. A row's seed fixes sign vectors s and r:
+
+    y = x @ mu + ((x * s) @ D) * r          # equals x @ (mu + D * outer(s, r))
+
+The means are never changed, and nothing here reads global random state.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bodeb.bayes.linear import Layer, affine, in_blocks, in_by_out, is_linear
+from bodeb.bayes.scales import StoredScales
+from bodeb.errors import BodebError
+from bodeb.seeds import derive_seed
+
+
+@dataclass
+class _NoisyLayer:
+    name: str
+    layer: Layer
+    inputs: slice
+    """Where s lies in a row's signs."""
+    outputs: slice
+    """Where r lies."""
+    weight_noise: Tensor | None = None
+    bias_noise: Tensor | None = None
+    dense: tuple[Tensor, Tensor | None] | None = None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Whose draw each input of a forward pass belongs to."""
+
+    signs: Tensor
+    """(rows, Draws.width)."""
+    of_tokens: Tensor | None = None
+    """(tokens,) indices into `signs`. None: one row a token, or one row for all."""
+    of_outputs: Tensor | None = None
+    """The same for the layers that run only where logits are wanted."""
+
+
+class Draws:
+    """Gives a network's Bayesian layers a `forward` that applies the current draws, or none."""
+
+    def __init__(self, network: nn.Module, scales: StoredScales) -> None:
+        self._scales = scales
+        self._noise_seed: int | None = None
+        self._rows: Rows | None = None
+        self._dense = False
+        self._layers: list[_NoisyLayer] = []
+        self.width = 0
+        stored = {name.rpartition(".")[0] for name in scales.parameter_names()}
+        modules = dict(network.named_modules())
+        # By name, so that a draw does not depend on the order in which a library builds its modules.
+        for name in sorted(stored):
+            if name not in modules or not is_linear(modules[name]):
+                raise BodebError(
+                    f"{scales.path}: the model has no layer {name}. Copy the whole model folder again."
+                )
+            layer: Layer = modules[name]
+            inputs, outputs = in_by_out(layer, layer.weight).shape
+            middle, end = self.width + inputs, self.width + inputs + outputs
+            self._layers.append(_NoisyLayer(name, layer, slice(self.width, middle), slice(middle, end)))
+            self.width = end
+            layer.forward = partial(self._forward, self._layers[-1])
+
+    def set_noise(self, noise_seed: int) -> None:
+        """Make D. The normals come from the CPU's generator, so that every device gets the same draw."""
+        if noise_seed == self._noise_seed:
+            return
+        self._noise_seed = None
+        for noisy in self._layers:
+            noisy.weight_noise = self._noise(f"{noisy.name}.weight", noisy.layer.weight, noise_seed)
+            if noisy.layer.bias is not None:
+                noisy.bias_noise = self._noise(f"{noisy.name}.bias", noisy.layer.bias, noise_seed)
+        self._noise_seed = noise_seed
+
+    def _noise(self, name: str, mean: Tensor, noise_seed: int) -> Tensor:
+        noise = self._scales.sigma(name, mean)
+        generator = torch.Generator().manual_seed(derive_seed(noise_seed, name))
+        for block in noise.view(-1).split(1 << 20):
+            block.mul_(torch.randn(len(block), generator=generator))
+        return noise.to(mean.device, mean.dtype)
+
+    def signs(self, seeds: list[int]) -> Tensor:
+        """(len(seeds), width) of +1 and -1, on the network's device."""
+        like = self._layers[0].layer.weight
+        packed = b"".join(hashlib.shake_128(str(seed).encode()).digest(-(-self.width // 8)) for seed in seeds)
+        octets = (
+            torch.from_numpy(np.frombuffer(packed, np.uint8).copy()).to(like.device).view(len(seeds), -1, 1)
+        )
+        bits = (octets >> torch.arange(8, dtype=torch.uint8, device=like.device)) & 1
+        return bits.flatten(1)[:, : self.width].to(like.dtype).mul_(2).sub_(1)
+
+    def use_rows(self, rows: Rows | None) -> None:
+        """Apply a draw for each row, or with None the mean."""
+        self._rows, self._dense = rows, False
+
+    def use_one(self, signs: Tensor) -> None:
+        """Apply one draw, (width,), to everything. Made dense, it costs nothing more for each token."""
+        self.use_rows(Rows(signs[None]))
+        if signs.dtype != torch.float32:
+            return  # mean + noise in bfloat16 would round small noise away
+        for noisy in self._layers:
+            noisy.dense = self._made_dense(noisy, signs)
+        self._dense = True
+
+    def dense_parameters(self, signs: Tensor) -> dict[str, Tensor]:
+        """One draw as ordinary parameters, by name."""
+        drawn = {}
+        for noisy in self._layers:
+            weight, bias = self._made_dense(noisy, signs)
+            drawn[f"{noisy.name}.weight"] = weight.clone()
+            if bias is not None:
+                drawn[f"{noisy.name}.bias"] = bias
+        return drawn
+
+    @staticmethod
+    @torch.inference_mode()
+    def _made_dense(noisy: _NoisyLayer, signs: Tensor) -> tuple[Tensor, Tensor | None]:
+        layer, s, r = noisy.layer, signs[noisy.inputs], signs[noisy.outputs]
+        assert noisy.weight_noise is not None
+        weight = noisy.dense[0] if noisy.dense else torch.empty_like(layer.weight)
+        of_rows, of_columns = (r, s) if isinstance(layer, nn.Linear) else (s, r)
+        for out, mean, noise, row_signs in in_blocks(
+            weight, layer.weight, noisy.weight_noise, of_rows[:, None]
+        ):
+            torch.addcmul(mean, noise * of_columns, row_signs, out=out)
+        return weight, None if noisy.bias_noise is None else layer.bias + noisy.bias_noise * r
+
+    def _forward(self, noisy: _NoisyLayer, x: Tensor) -> Tensor:
+        layer, rows = noisy.layer, self._rows
+        if rows is None:
+            return affine(layer, x, layer.weight, layer.bias)
+        if self._dense and noisy.dense:
+            return affine(layer, x, *noisy.dense)
+        assert noisy.weight_noise is not None
+        flat = x.flatten(0, -2)
+        s, r = rows.signs[:, noisy.inputs], rows.signs[:, noisy.outputs]
+        owners = (
+            rows.of_tokens
+            if rows.of_tokens is not None and len(flat) == len(rows.of_tokens)
+            else rows.of_outputs
+        )
+        if owners is not None:
+            s, r = s.index_select(0, owners), r.index_select(0, owners)
+        y = affine(layer, flat * s, noisy.weight_noise, noisy.bias_noise)
+        y = y.mul_(r) if layer.bias is None else torch.addcmul(layer.bias, y, r, out=y)
+        # The mean's product comes last, so that in bfloat16 the sum is rounded once, with the noise in it.
+        return y.addmm_(flat, in_by_out(layer, layer.weight)).unflatten(0, x.shape[:-1])

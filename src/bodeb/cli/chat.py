@@ -1,0 +1,81 @@
+"""`bodeb chat`."""
+
+import contextlib
+import secrets
+import sys
+from collections.abc import Iterable
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from bodeb.decoding.settings import DecodingSettings, LoadingSettings
+from bodeb.errors import BodebError
+from bodeb.terminal import printable, stderr
+
+_HELP = "/again gives another reply, /reset starts over, /quit leaves. Start with // to send a slash."
+
+
+def _show(pieces: Iterable[str], label: str) -> None:
+    print(label, end="", flush=True)
+    try:
+        for piece in pieces:
+            print(printable(piece), end="", flush=True)
+    finally:
+        print()
+
+
+def chat(
+    model: str,
+    /,
+    *,
+    system: str | None = None,
+    decoding: Annotated[DecodingSettings | None, Parameter(name="*", group="Decoding")] = None,
+    loading: Annotated[LoadingSettings | None, Parameter(name="*", group="Hardware")] = None,
+) -> None:
+    """Talk to a model in the terminal. Without `--seed`, every chat has draws of its own.
+
+    Parameters
+    ----------
+    model
+        A model folder, or any Hugging Face causal language model.
+    system
+        A persona, in place of the one stored with the model.
+    """
+    from bodeb.chat_session import ChatSession
+    from bodeb.dialogue_model import load_model
+
+    decoding = decoding or DecodingSettings()
+    if "seed" not in decoding.model_fields_set:
+        decoding = decoding.model_copy(update={"seed": secrets.randbits(31)})
+    session = ChatSession(load_model(model, loading or LoadingSettings()), decoding, system)
+    you, bot = ("you> ", "bot> ") if sys.stdin.isatty() else ("", "")
+    if you:
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401  (gives `input` line editing and history)
+        stderr.print(_HELP, style="dim")
+    while True:
+        try:
+            message = input(you).strip()
+        except EOFError:
+            return
+        except UnicodeDecodeError:
+            raise BodebError(f"standard input is not {sys.stdin.encoding} text. Convert it first.") from None
+        try:
+            match message.lower():
+                case "":
+                    continue
+                case "/quit" | "/exit":
+                    return
+                case "/again":
+                    _show([session.again()], bot)
+                case "/reset":
+                    session.reset()
+                    stderr.print("Starting over.", style="dim")
+                case command if command.startswith("/") and command[1:].isalpha():
+                    stderr.print(_HELP, style="dim")
+                case _:
+                    _show(session.say(message[1:] if message.startswith("//") else message), bot)
+        except BodebError as error:
+            stderr.print(printable(str(error)), style="dim")
+        except KeyboardInterrupt:
+            stderr.print("Stopped; the last reply stands.", style="dim")

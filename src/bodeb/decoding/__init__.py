@@ -1,0 +1,1 @@
+"""One batched engine on token ids, in which every row has its own weight draw."""

@@ -1,0 +1,1 @@
+"""Causal language models as dialogue models: methods, rendering, packed passes and the model folder."""

@@ -1,0 +1,146 @@
+"""Conversations to token ids and a loss mask. Training and generation both go through `Renderer.render`.
+
+Whatever a turn contains is text: `<|endoftext|>` typed by a user never becomes the control token.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from bodeb.errors import BodebError
+from bodeb.models.chat_template import ChatTemplate
+from bodeb.models.folder import Rendering
+
+_SEPARATORS = re.compile(r"\s*[\t\n\r]\s*")
+_SURROGATES = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Conversation:
+    turns: Sequence[str]
+    system: str | None = None
+    scored: Sequence[int] = ()
+    """Positions of the turns to predict. With a chat template they are the assistant's, so all odd or all even."""
+    awaits_reply: bool = False
+
+
+@dataclass(frozen=True)
+class Rendered:
+    ids: NDArray[np.int64]
+    scored: NDArray[np.bool_]
+    """True at each token of a scored turn, and at the token that ends it."""
+    starts: list[int]
+    """Where the history may begin. Ids before the first are the opening: the system prompt and any markup."""
+
+
+class Renderer:
+    def __init__(self, tokenizer: Any, style: Rendering | None = None) -> None:
+        self.style: Rendering = style or default_rendering(tokenizer)
+        # A private copy, on which control tokens are plain text and nothing is cut or padded.
+        self._plain = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self._plain.no_truncation()
+        self._plain.no_padding()
+        self._plain.encode_special_tokens = True
+        self._template = ChatTemplate(tokenizer, self._plain) if self.style == "chat" else None
+        self._eos: int = tokenizer.eos_token_id
+        if self.style == "eos" and self._eos is None:
+            raise BodebError(
+                f"{tokenizer.name_or_path}: there is no end-of-text token. Use --rendering tabs."
+            )
+        # The ids that rendering puts at the end of a scored turn.
+        self.separators = {self._template.end_of_turn if self._template else self._eos}
+        if self.style == "tabs":
+            self._tab, self._newline = (self._separator(text, tokenizer.name_or_path) for text in "\t\n")
+            self.separators = {self._tab, self._newline}
+
+    def _separator(self, text: str, model: str) -> int:
+        ids = self._plain.encode(text, add_special_tokens=False).ids
+        if not ids or self._plain.decode(ids[-1:]) != text:
+            raise BodebError(f"{model}: the tokenizer has no token for {text!r}. Use --rendering eos.")
+        return ids[-1]
+
+    @property
+    def fingerprint(self) -> str:
+        template = self._template.source if self._template else None
+        return hashlib.sha256(
+            json.dumps([self._plain.to_str(), self.style, self._eos, template]).encode()
+        ).hexdigest()
+
+    def render(self, conversations: Sequence[Conversation]) -> list[Rendered]:
+        texts = [[self._tidy(text) for text in (c.system or "", *c.turns)] for c in conversations]
+        if self._template:
+            return [
+                self._render_chat(self._template, c, t) for c, t in zip(conversations, texts, strict=True)
+            ]
+        encoded = iter(
+            self._plain.encode_batch_fast([t for own in texts for t in own], add_special_tokens=False)
+        )
+        return [
+            self._join(c, [next(encoded).ids for _ in own])
+            for c, own in zip(conversations, texts, strict=True)
+        ]
+
+    def _tidy(self, text: str) -> str:
+        text = _SURROGATES.sub("\ufffd", text).strip()
+        return _SEPARATORS.sub(" ", text) if self.style == "tabs" else text
+
+    def _join(self, conversation: Conversation, encoded: list[list[int]]) -> Rendered:
+        system, *turns = encoded
+        tabs = self.style == "tabs"
+        separator = self._tab if tabs else self._eos
+        # In the concatenated corpus every conversation follows a newline, so a lone one does too.
+        ids = ([self._newline] if tabs else []) + ([*system, separator] if system else [])
+        starts = []
+        for turn in turns:
+            starts.append(len(ids))
+            ids += [*turn, separator]
+        if tabs and not conversation.awaits_reply:
+            ids[-1] = self._newline
+        scored = np.zeros(len(ids), np.bool_)
+        for position in conversation.scored:
+            scored[starts[position] : starts[position] + len(turns[position]) + 1] = True
+        return Rendered(np.array(ids, np.int64), scored, starts)
+
+    @staticmethod
+    def _render_chat(template: ChatTemplate, conversation: Conversation, texts: list[str]) -> Rendered:
+        system, *turns = texts
+        reply = len(turns) if conversation.awaits_reply else next(iter(conversation.scored), 1)
+        # Templates want the user first. When the assistant opens, an empty turn stands before it.
+        shift = 1 - reply % 2
+        ids, spans = template.encode([""] * shift + turns, system, conversation.awaits_reply)
+        scored = np.zeros(len(ids), np.bool_)
+        for position in conversation.scored:
+            scored[slice(*spans[position + shift])] = True
+        return Rendered(np.array(ids, np.int64), scored, [start for start, _ in spans[::2]])
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._plain.decode(list(ids), skip_special_tokens=True)
+
+    def token_texts(self) -> list[str]:
+        """Each id's text; control tokens have none."""
+        return self._plain.decode_batch(
+            [[i] for i in range(self._plain.get_vocab_size())], skip_special_tokens=True
+        )
+
+    def end_tokens(self, token_texts: list[str]) -> set[int]:
+        """The ids that end a reply."""
+        ends = self.separators | ({self._eos} if self._eos is not None else set())
+        if self.style == "tabs":
+            ends |= {i for i, text in enumerate(token_texts) if "\t" in text or "\n" in text}
+        return ends
+
+
+def default_rendering(tokenizer: Any) -> Rendering:
+    """The chat template, unless there is none or it only joins turns with end-of-text, as DialoGPT's does."""
+    if not tokenizer.chat_template:
+        return "eos"
+    probe = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    joined = f"a{tokenizer.eos_token}b{tokenizer.eos_token}"
+    return "eos" if ChatTemplate.apply(tokenizer, probe, False) == joined else "chat"

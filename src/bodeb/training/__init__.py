@@ -1,0 +1,1 @@
+"""One resumable loop for every method, with its batching and checkpoints."""

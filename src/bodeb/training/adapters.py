@@ -1,0 +1,54 @@
+"""LoRA through peft (Hu et al., "LoRA: Low-Rank Adaptation of Large Language Models"), merged on saving."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+from transformers.pytorch_utils import Conv1D
+
+from bodeb.bayes.linear import in_by_out, is_linear
+
+
+def _factors(wrapper: Any) -> tuple[Tensor, Tensor]:
+    return wrapper.lora_A["default"].weight, wrapper.lora_B["default"].weight * wrapper.scaling["default"]
+
+
+class Adapters:
+    """An adapter on every linear layer but the head. Everything else is frozen."""
+
+    def __init__(self, stock: Any, rank: int) -> None:
+        from peft import LoraConfig, inject_adapter_in_model
+
+        head = stock.get_output_embeddings()
+        self._layers = {
+            name: layer for name, layer in stock.named_modules() if is_linear(layer) and layer is not head
+        }
+        config = LoraConfig(
+            r=rank,
+            lora_alpha=2 * rank,
+            target_modules=list(self._layers),
+            fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in self._layers.values()),
+        )
+        inject_adapter_in_model(config, stock)
+        for parameter in stock.parameters():
+            if parameter.requires_grad:
+                parameter.data = parameter.data.float()
+        self.factors: dict[str, Callable[[], tuple[Tensor, Tensor]]] = {
+            f"{name}.weight": partial(_factors, stock.get_submodule(name)) for name in self._layers
+        }
+
+    def merged(self, weights: dict[str, Tensor], gather: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
+        """The same weights under their stock names, with the adapters added in."""
+        plain = {
+            name.replace(".base_layer.", "."): value
+            for name, value in weights.items()
+            if ".lora_" not in name
+        }
+        for name, layer in self._layers.items():
+            key = f"{name}.weight"
+            a, b = (gather(factor).cpu() for factor in self.factors[key]())
+            total = plain[key].float().clone()
+            in_by_out(layer, total).addmm_(a.T, b.T)
+            plain[key] = total.to(plain[key].dtype)
+        return plain

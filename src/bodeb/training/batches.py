@@ -1,0 +1,101 @@
+"""Which tokens each update sees. The order is a pure function of the seed, so resuming only has to count."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from bodeb.seeds import derive_seed
+from bodeb.training.tokens import Sequence, TokenStore, reply_starts
+
+
+@dataclass(frozen=True)
+class Update:
+    read: Callable[[], list[Sequence]]
+    """Deferred, so that skipping the updates before a checkpoint reads no tokens."""
+    epochs_done: float
+    """After this update."""
+
+
+def _shuffled(store: TokenStore, *seed: object) -> list[int]:
+    return np.random.default_rng(derive_seed("order", *seed)).permutation(len(store)).tolist()
+
+
+def _read(store: TokenStore, indices: list[int]) -> list[Sequence]:
+    return [store[index] for index in indices]
+
+
+def by_tokens(store: TokenStore, tokens: int, seed: int) -> Iterator[Update]:
+    for epoch in count():
+        taken: list[int] = []
+        seen = mark = 0
+        for index in _shuffled(store, seed, epoch):
+            taken.append(index)
+            seen += int(store.lengths[index])
+            if seen - mark >= tokens or seen == store.total_tokens:
+                yield Update(partial(_read, store, taken), epoch + seen / store.total_tokens)
+                taken, mark = [], seen
+
+
+def by_replies(store: TokenStore, replies: int, separators: set[int], seed: int) -> Iterator[Update]:
+    """A dialogue that straddles two updates is in both, with different replies scored."""
+
+    def read(parts: list[tuple[int, int, int]]) -> list[Sequence]:
+        sequences = []
+        for index, first, stop in parts:
+            whole = store[index]
+            bounds = [*reply_starts(whole.scored, whole.ids, separators), len(whole.ids)]
+            whole.scored[: bounds[first]] = False
+            sequences.append(Sequence(whole.ids[: bounds[stop]], whole.scored[: bounds[stop]]))
+        return sequences
+
+    total = int(store.replies.sum())
+    for epoch in count():
+        parts: list[tuple[int, int, int]] = []
+        seen = 0
+        for index in _shuffled(store, seed, epoch):
+            first, held = 0, int(store.replies[index])
+            while first < held:
+                stop = min(held, first + replies - seen % replies)
+                parts.append((index, first, stop))
+                seen, first = seen + stop - first, stop
+                if seen % replies == 0 or seen == total:
+                    yield Update(partial(read, parts), epoch + seen / total)
+                    parts = []
+
+
+def by_chunks(store: TokenStore, tokens: int, length: int, seed: int) -> Iterator[Update]:
+    """Olabiyi and Mueller's regime: windows at random offsets of one long text, scored throughout."""
+    length = min(length, store.total_tokens)
+    chunks = math.ceil(tokens / length)
+
+    def read(step: int) -> list[Sequence]:
+        starts = np.random.default_rng(derive_seed("chunks", seed, step)).integers(
+            store.total_tokens - length + 1, size=chunks
+        )
+        return [Sequence(store.span(start, start + length).ids, np.arange(length) > 0) for start in starts]
+
+    for step in count():
+        yield Update(partial(read, step), (step + 1) * chunks * length / store.total_tokens)
+
+
+def validation_sample(store: TokenStore, tokens: int) -> list[Sequence]:
+    """The same for every seed and method."""
+    return next(by_tokens(store, tokens, 0)).read()
+
+
+def micro_batches(sequences: list[Sequence], tokens: int, rank: int, processes: int) -> list[list[Sequence]]:
+    """This process's passes. Every process gets as many, padded if need be with one that scores nothing."""
+    total = sum(len(sequence.ids) for sequence in sequences)
+    each = min(math.ceil(total / (tokens * processes)), math.ceil(len(sequences) / processes))
+    parts: list[list[Sequence]] = [[] for _ in range(each * processes)]
+    sizes = np.zeros(len(parts), np.int64)
+    for sequence in sorted(sequences, key=lambda sequence: -len(sequence.ids)):
+        emptiest = int(sizes.argmin())
+        parts[emptiest].append(sequence)
+        sizes[emptiest] += len(sequence.ids)
+    idle = Sequence(sequences[0].ids[:2], np.zeros(2, np.bool_))
+    return [part or [idle] for part in parts[rank::processes]]

@@ -1,0 +1,179 @@
+"""A network, its posterior and its optimiser: one update, one validation, and what to save."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from bodeb.bayes.placement import find_sites
+from bodeb.bayes.posterior import RHO_SUFFIX, AdapterPosterior, LearnedPosterior, Posterior
+from bodeb.bayes.settings import BayesSettings
+from bodeb.models.folder import SCALES
+from bodeb.models.methods import METHODS
+from bodeb.models.network import Network
+from bodeb.models.processes import Processes, gather, placed_like
+from bodeb.seeds import derive_seed
+from bodeb.training.adapters import Adapters
+from bodeb.training.batches import micro_batches
+from bodeb.training.loss import summed_nll
+from bodeb.training.settings import TrainingSettings
+from bodeb.training.tokens import Sequence
+
+_MAX_GRADIENT_NORM = 1.0
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The settings that follow from the device."""
+
+    dtype: torch.dtype
+    micro_batch_tokens: int
+    validation_tokens: int
+
+    @staticmethod
+    def of(settings: TrainingSettings, device: torch.device) -> "Hardware":
+        half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        micro_batch, validation = (2560, 8192) if device.type == "cpu" else (16384, 131072)
+        return Hardware(
+            getattr(torch, settings.dtype or ("bfloat16" if half else "float32")),
+            settings.micro_batch_tokens or micro_batch,
+            settings.validation_tokens or validation,
+        )
+
+
+def _scored_tokens(sequences: list[Sequence]) -> int:
+    return sum(int(sequence.scored.sum()) for sequence in sequences)
+
+
+def _set_dropout(stock: Any, rate: float) -> None:
+    for module in stock.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = rate
+        for name in ("attention_dropout", "hidden_dropout"):
+            if isinstance(getattr(module, name, None), float):
+                setattr(module, name, rate)
+
+
+class Learner:
+    def __init__(
+        self, stock: Any, settings: TrainingSettings, bayes: BayesSettings | None, processes: Processes
+    ) -> None:
+        self._seed, self._processes = settings.seed, processes
+        self._hardware = Hardware.of(settings, processes.device)
+        if settings.dropout is not None:
+            _set_dropout(stock, settings.dropout)
+        if settings.activation_checkpointing:
+            # transformers renamed it within version 5.
+            getattr(stock, "activation_checkpointing_enable", stock.gradient_checkpointing_enable)()
+        self.network = Network(stock.to(processes.device))
+        sites = find_sites(stock, bayes, settings.seed) if bayes else []
+        self._adapters = Adapters(stock, settings.lora_rank) if settings.lora_rank else None
+        self.posterior: Posterior | None = None
+        if bayes and (prior := METHODS[settings.method].prior):
+            self.posterior = (
+                AdapterPosterior(sites, prior, bayes, self._adapters.factors)
+                if self._adapters
+                else LearnedPosterior(sites, prior, bayes)
+            )
+        self._prepared = processes.prepare(self.network)
+        self.trained = {name: p for name, p in stock.named_parameters() if p.requires_grad}
+        decays = {name: p.ndim > 1 and not name.endswith(RHO_SUFFIX) for name, p in self.trained.items()}
+        groups = [
+            {
+                "params": [p for name, p in self.trained.items() if decays[name] == decayed],
+                "weight_decay": decay,
+            }
+            for decayed, decay in ((True, settings.weight_decay), (False, 0.0))
+        ]
+        self._optimiser = torch.optim.AdamW(groups, fused=True)
+
+    def _passes(self, sequences: list[Sequence]) -> list[list[Sequence]]:
+        return micro_batches(
+            sequences, self._hardware.micro_batch_tokens, self._processes.rank, self._processes.count
+        )
+
+    def _nll(self, sequences: list[Sequence]) -> Tensor:
+        device, dtype = self._processes.device, self._hardware.dtype
+        with nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype):
+            return summed_nll(self._prepared, sequences, device)
+
+    def accumulate(self, sequences: list[Sequence], step: int, kl_weight: float) -> float:
+        """Leave the gradient of (NLL a token + kl_weight * KL) on the parameters, and return the NLL."""
+        self.network.train()
+        self._optimiser.zero_grad()
+        # Seeded afresh at every step, dropout needs no state in a checkpoint.
+        torch.manual_seed(derive_seed("dropout", self._seed, step, self._processes.rank))
+        scored, passes, total = _scored_tokens(sequences), self._passes(sequences), []
+        for number, one in enumerate(passes, 1):
+            last = number == len(passes)
+            if self.posterior:  # the same draw in every pass and process, and the KL in one pass of each
+                self.posterior.set_draw(derive_seed("draw", self._seed, step), kl_weight * last)
+            with nullcontext() if last else self._processes.accumulating(self._prepared):
+                nll = self._nll(one)
+                loss = nll * (self._processes.count / scored)  # processes average their gradients
+                (loss + self.posterior.explicit_kl(gather) if self.posterior else loss).backward()
+            total.append(nll.detach())
+        return self._processes.summed(torch.stack(total).sum().item())[0] / scored
+
+    def update(self, sequences: list[Sequence], step: int, learning_rate: float, kl_weight: float) -> float:
+        """The NLL a token. If it or the gradient is not finite: NaN, and nothing changes."""
+        nll = self.accumulate(sequences, step, kl_weight)
+        norm = gather(nn.utils.clip_grad_norm_(self.trained.values(), _MAX_GRADIENT_NORM)).item()
+        if not math.isfinite(nll + norm):
+            return math.nan
+        for group in self._optimiser.param_groups:
+            group["lr"] = learning_rate
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        return nll
+
+    @torch.no_grad()
+    def validate(self, sequences: list[Sequence]) -> tuple[float, float | None]:
+        """The NLL a token at the posterior mean, with dropout off, and the KL in nats."""
+        self.network.eval()
+        total = sum(self._nll(one).item() for one in self._passes(sequences))
+        if self._processes.shards:  # with no backward pass to follow, the root would stay gathered
+            self._prepared.reshard()  # type: ignore[operator]
+        kl = self.posterior.kl(gather) if self.posterior else None
+        return self._processes.summed(total)[0] / _scored_tokens(sequences), kl
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: gather(p.detach()).cpu() for name, p in self.trained.items()}
+
+    def moments(self) -> dict[str, Tensor]:
+        held = {
+            name: self._optimiser.state[p] for name, p in self.trained.items() if p in self._optimiser.state
+        }
+        return {f"{name}/{key}": gather(state[key]).cpu() for name, state in held.items() for key in _MOMENTS}
+
+    @torch.no_grad()
+    def restore(self, tensors: dict[str, Tensor], step: int) -> None:
+        """From `weights`, and from `moments` where they are given."""
+        for name, p in self.trained.items():
+            p.copy_(placed_like(tensors[name], p))
+            if f"{name}/{_MOMENTS[0]}" in tensors:
+                moments = {key: placed_like(tensors[f"{name}/{key}"], p).clone() for key in _MOMENTS}
+                self._optimiser.state[p] = {"step": torch.tensor(float(step), device=p.device), **moments}
+
+    @torch.no_grad()
+    def save(self, folder: Path) -> None:
+        """The mean as a plain Hugging Face model, and the scales beside it. Every process must call this."""
+        stock = self.network.stock
+        persistent = stock.state_dict().keys()
+        tensors = [
+            *stock.named_parameters(),
+            *(item for item in stock.named_buffers() if item[0] in persistent),
+        ]
+        weights = {name: gather(t.detach()).cpu() for name, t in tensors if not name.endswith(RHO_SUFFIX)}
+        if self._adapters:
+            weights = self._adapters.merged(weights, gather)
+        scales = self.posterior.stored_scales(gather) if self.posterior else None
+        stock.save_pretrained(folder, state_dict=weights, is_main_process=self._processes.is_main)
+        if scales and self._processes.is_main:
+            save_file({name: scale.detach() for name, scale in scales.items()}, folder / SCALES)

@@ -1,0 +1,95 @@
+"""How a model is trained."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from bodeb.models.folder import Rendering
+from bodeb.settings import Settings
+
+# A run may be resumed with other values of these. Any other change makes it a different run.
+ADJUSTABLE = frozenset(
+    {"max_steps", "minutes", "epochs", "patience", "min_improvement", "learning_rate"}
+    | {"micro_batch_tokens", "activation_checkpointing", "shard", "device"}
+)
+
+
+class TrainingSettings(Settings):
+    base: str = "openai-community/gpt2"
+    """The model to start from: a Hugging Face name or a folder."""
+    method: str = "bodeb-m"
+    """finetune, bodeb-m, bodeb-g or moped."""
+    scratch: str | None = None
+    """Start from a random GPT-2 with the base's tokenizer: 117M, 345M or LAYERSxWIDTH[xHEADS]."""
+    seed: int = 0
+    """Fixes the order of the data, the dropout and the draws."""
+
+    max_steps: int | None = Field(None, gt=0)
+    """Stop after this many updates."""
+    minutes: float | None = Field(None, gt=0)
+    """Stop after this much training, counted over resumes."""
+    epochs: float | None = Field(None, gt=0)
+    """Stop after this many passes. With no other limit: 3, or for chunks a patience of 5."""
+    patience: int | None = Field(None, gt=0)
+    """Stop when perplexity has levelled off for this many validations."""
+    min_improvement: float = Field(0.005, ge=0, lt=1)
+    """The share by which perplexity must fall to count as not level."""
+
+    regime: Literal["dialogues", "chunks"] = "dialogues"
+    """Score the replies of whole dialogues, or every token of random chunks of the concatenated corpus."""
+    rendering: Rendering | None = None
+    """How turns are joined. By default the chat template if there is one, else eos; for chunks, tabs."""
+    context_limit: int | None = Field(None, ge=8)
+    """The window, in tokens. By default the model's, up to 1,024."""
+    system: str | None = None
+    """A persona, for dialogues that have none. It is stored with the model."""
+
+    learning_rate: float | None = Field(None, gt=0)
+    """AdamW's peak rate. By default 1e-4; 5e-4 with LoRA; 1e-3 from scratch."""
+    cooldown: float = Field(0.3, ge=0, le=1)
+    """The last share of the budget, over which the rate falls to zero."""
+    weight_decay: float = Field(0.01, ge=0)
+    """On weight matrices only; never on the scales."""
+    dropout: float | None = Field(None, ge=0, lt=1)
+    """In place of the base model's."""
+    batch_tokens: int = Field(1024, gt=0)
+    """An update takes sequences until it has this many tokens."""
+    batch_replies: int | None = Field(None, gt=0)
+    """Instead, exactly this many scored replies an update."""
+    micro_batch_tokens: int | None = Field(None, gt=0)
+    """A larger update is accumulated in passes of about this size: 2,560 on a CPU, else 16,384."""
+    validate_every: int = Field(50, gt=0)
+    """Updates between validations. Each also writes a checkpoint."""
+    validation_tokens: int | None = Field(None, gt=0)
+    """The size of the fixed validation sample: 8,192 on a CPU, else 131,072."""
+
+    lora_rank: int | None = Field(None, gt=0)
+    """Train adapters of this rank instead of the weights. The scales are then held, not learned."""
+    activation_checkpointing: bool = False
+    """Recompute activations in the backward pass, to save memory."""
+    shard: bool = False
+    """Over several processes, shard the model (FSDP) instead of copying it (DDP)."""
+    device: str | None = None
+    """Such as cpu or cuda:1. By default an accelerator if there is one."""
+    dtype: Literal["float32", "bfloat16"] | None = None
+    """The arithmetic. By default bfloat16 on a GPU that has it. What is trained stays float32."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.scratch and self.lora_rank:
+            raise ValueError("--lora-rank adapts a pretrained model; leave out either it or --scratch")
+        if self.regime == "chunks" and self.batch_replies:
+            raise ValueError("chunks have no replies to count; use --batch-tokens instead of --batch-replies")
+        return self
+
+    def filled(self) -> Self:
+        """With the defaults that follow from other settings."""
+        chunks = self.regime == "chunks"
+        implied: dict[str, object] = {
+            "learning_rate": self.learning_rate
+            or (1e-3 if self.scratch else 5e-4 if self.lora_rank else 1e-4),
+            "rendering": self.rendering or ("tabs" if chunks else None),
+        }
+        if not (self.max_steps or self.minutes or self.epochs or self.patience):
+            implied |= {"patience": 5} if chunks else {"epochs": 3.0}
+        return self.model_copy(update=implied)

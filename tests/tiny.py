@@ -1,0 +1,97 @@
+"""Tiny random models and a tokenizer, made on the spot so that no test needs the network."""
+
+from functools import cache
+from importlib.resources import files
+
+import torch
+from safetensors.torch import load_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+SAMPLE = files("bodeb") / "sample"
+VOCABULARY = 400
+EOS, TURN, END = "<|endoftext|>", "<|turn|>", "<|end|>"
+TEMPLATE = (
+    "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content | trim }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+
+_COMMON = {
+    "hidden_size": 32,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 128,
+}
+_LLAMA = {**_COMMON, "intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+ARCHITECTURES = {
+    "gpt2": ("gpt2", _COMMON),
+    "llama": ("llama", {**_LLAMA, "tie_word_embeddings": True}),
+    "qwen2": ("qwen2", _LLAMA),
+    "qwen3": ("qwen3", _LLAMA),
+    "mistral": ("mistral", {**_LLAMA, "sliding_window": 9}),
+    "gemma": ("gemma", _LLAMA),
+    "gemma2": ("gemma2", {**_LLAMA, "sliding_window": 9, "attn_logit_softcapping": 0.5}),
+    "gemma3": ("gemma3_text", {**_LLAMA, "sliding_window": 9, "sliding_window_pattern": 2}),
+    "gpt_neox": ("gpt_neox", {**_COMMON, "intermediate_size": 48}),
+    "falcon": ("falcon", _COMMON),
+    # Neither of these can be packed.
+    "falcon_alibi": ("falcon", {**_COMMON, "alibi": True}),
+    "opt": ("opt", {**_COMMON, "ffn_dim": 48, "word_embed_proj_dim": 32}),
+}
+
+
+def dialogues(split="train"):
+    return [line.split("\t") for line in (SAMPLE / f"{split}.tsv").read_text().splitlines()]
+
+
+@cache
+def _trained_tokenizer():
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY,
+        special_tokens=[EOS, TURN, END],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator([turn for turns in dialogues() for turn in turns], trainer)
+    return backend.to_str()
+
+
+def tokenizer(template=None):
+    backend = Tokenizer.from_str(_trained_tokenizer())
+    return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=EOS, chat_template=template)
+
+
+def network(architecture, **changes):
+    """Weights large enough for noise to change a reply, and biases that are not zero."""
+    kind, sizes = ARCHITECTURES[architecture]
+    ends = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
+    config = AutoConfig.for_model(kind, **{"vocab_size": VOCABULARY, **ends, **sizes, **changes})
+    torch.manual_seed(0)
+    stock = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    with torch.no_grad():
+        for name, parameter in stock.named_parameters():
+            if parameter.ndim > 1 or name.endswith("bias"):
+                parameter.normal_(0, 0.2)
+    return stock
+
+
+def save(folder, architecture, **changes):
+    network(architecture, **changes).save_pretrained(folder)
+    tokenizer(TEMPLATE if architecture == "llama" else None).save_pretrained(folder)
+    return folder
+
+
+def plain(folder):
+    """As transformers opens it, with none of bodeb's changes."""
+    return AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager").eval()
+
+
+def stored(folder):
+    return {name: t for path in sorted(folder.glob("*.safetensors")) for name, t in load_file(path).items()}
+
+
+def assert_same_weights(one, other, tolerance=0.0):
+    torch.testing.assert_close(stored(one), stored(other), rtol=0, atol=tolerance)

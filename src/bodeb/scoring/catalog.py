@@ -8,7 +8,16 @@ from typing import Literal
 
 from bodeb.errors import BodebError
 from bodeb.scoring.measurement import Measurement
-from bodeb.scoring.metrics import copying, distinct, entailment, failures, lexical, overlap, variety
+from bodeb.scoring.metrics import (
+    coherence,
+    copying,
+    distinct,
+    entailment,
+    failures,
+    lexical,
+    overlap,
+    variety,
+)
 from bodeb.scoring.sample import Sample
 
 Needs = Literal["contexts", "references", "draws", "finish reasons", "corpus"]
@@ -31,8 +40,16 @@ class Metric:
 _POSITIVE = (0, float("inf"))
 _ANY = (-float("inf"), float("inf"))
 
+
+def _signal(label: str, meaning: str, signal: coherence.Signal) -> Metric:
+    measure = partial(coherence.signal_alone, signal=signal)
+    return Metric(label, meaning, measure, needs="contexts", uses_model=True, by_default=False, bounds=_ANY)
+
+
 # fmt: off
 METRICS = {
+    "coherence": Metric("Coherence", "how well replies follow their context", coherence.coherence,
+                        needs="contexts", uses_model=True),
     "dist1": Metric("Dist-1", "distinct words over all words", partial(distinct.distinct, n=1)),
     "dist2": Metric("Dist-2", "distinct word pairs over all words", partial(distinct.distinct, n=2)),
     "dist3": Metric("Dist-3", "distinct word triples over all words", partial(distinct.distinct, n=3)),
@@ -62,6 +79,11 @@ METRICS = {
     "self_bleu": Metric("Self-BLEU", "overlap among a context's draws", variety.self_bleu, "low", "draws"),
     "vendi": Metric("Vendi", "effective number of meanings among a context's draws", variety.vendi,
                     needs="draws", uses_model=True, bounds=_POSITIVE),
+    "pmi": _signal("PMI", "how much likelier the context makes the reply", coherence.pmi),
+    "sense": _signal("Sense", "log-odds that a model says the reply makes sense", coherence.sense),
+    "similarity": _signal("Similarity", "embedding cosine with the last turn", coherence.similarity),
+    "originality": Metric("Originality", "freedom from loops and echoes", coherence.originality,
+                          needs="contexts", by_default=False),
 }
 # fmt: on
 
@@ -72,7 +94,7 @@ def choose_metrics(requested: Sequence[str] | None, *, has_draws: bool, has_corp
     usable = {name: metric for name, metric in METRICS.items() if not absent.get(metric.needs or "")}
     sets = {
         "default": [name for name, metric in usable.items() if metric.by_default],
-        "words": [name for name, metric in usable.items() if not metric.uses_model],
+        "words": [name for name, metric in usable.items() if metric.by_default and not metric.uses_model],
         "all": list(usable),
     }
     if requested is None:

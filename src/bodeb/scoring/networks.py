@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 import transformers
+from transformers.activations import NewGELUActivation
 
 from bodeb.errors import BodebError
 from bodeb.scoring.measurement import Values
@@ -43,6 +44,11 @@ class Network:
         return dict(
             self._tokenizer(*texts, truncation=True, max_length=self._max_tokens, split_special_tokens=True)
         )
+
+    def _ids(self, text: str) -> list[int]:
+        return self._tokenizer(
+            text, add_special_tokens=False, split_special_tokens=True, verbose=False
+        ).input_ids
 
     def _forward(self, batch: Batch) -> Sequence[torch.Tensor] | torch.Tensor:
         raise NotImplementedError
@@ -84,6 +90,10 @@ class Network:
     def _model(self) -> Any:
         with self._loading():
             model = getattr(transformers, self._auto_class).from_pretrained(self.name, dtype=torch.float32)
+        # GPT-2 and T5 spell GELU out in eight passes over memory; torch has the same function in one.
+        for path, module in list(model.named_modules()):
+            if isinstance(module, NewGELUActivation):
+                model.set_submodule(path, torch.nn.GELU(approximate="tanh"))
         return model.to(self._device).eval()
 
     @contextmanager

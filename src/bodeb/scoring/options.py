@@ -23,7 +23,7 @@ class ScoreOptions(Settings):
     ue_order: Literal["response-first", "context-first"] = "response-first"
     """Which text is the classifier's premise."""
     ue_aggregate: Literal["mean", "sum"] | None = None
-    """How one reply's ratings are combined. By default `mean` in the `bodeb` form, `sum` in the `original`."""
+    """How one reply's ratings are combined. By default `mean`, or `sum` in the `original` form."""
     embedding_model: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The mean-pooled sentence encoder behind `vendi`: a hub name or a folder."""
     train_corpus: Path | None = None

@@ -20,7 +20,7 @@ Texts = tuple[str, ...]
 
 class OutputCache:
     def __init__(self, task: str, *, enabled: bool) -> None:
-        """`task` must name everything but the texts that decides an output: the model and what it is asked."""
+        """`task` must name all that decides an output, apart from the texts."""
         self._task = task
         self._enabled = enabled
 

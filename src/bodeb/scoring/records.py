@@ -18,7 +18,8 @@ _NAMES = {
     "response": "response reply prediction hypothesis hyp pred generated generatedresponse generatedtext "
     "modelresponse generation output modeloutput completion answer responses replies predictions",
     "context": "context history dialoguehistory prompt input source src query question messages contexts",
-    "reference": "reference references ref refs target gold goldresponse groundtruth referenceresponse expected",
+    "reference": "reference references ref refs target gold goldresponse groundtruth "
+    "referenceresponse expected",
     "dialogue_id": "dialogueid dialogid conversationid convid",
     "finish_reason": "finishreason stopreason",
     "system": "system systemprompt",
@@ -89,7 +90,7 @@ class RecordReader:
             for role, given in self._given.items():
                 if not found[role] and (given or role == "response"):
                     raise BodebError(
-                        f"{place}: there is no {given or role!r} among {', '.join(map(str, keys)) or 'no keys'}. "
+                        f"{place}: there is no {given or role!r} among the keys {list(keys)}. "
                         f"Add it, or name the right one with --{role}-column."
                     )
             self._known_shapes[keys] = found

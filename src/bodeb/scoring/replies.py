@@ -82,7 +82,7 @@ def _records(document: Document, reader: RecordReader, layout: ReplyLayout) -> R
         return _table_records(document.name, *tables[0], reader)
     if must_be_table:
         raise BodebError(
-            f"{document.name} has no column called {layout.response_column or 'response'!r}. Add a header row "
+            f"{document.name} has no {layout.response_column or 'response'!r} column. Add a header row "
             "such as context,response,reference, or name the column with --response-column."
         )
     if suffix in (".json", ".jsonl", ".ndjson"):
@@ -125,7 +125,8 @@ def _table_records(
     choices = reader.candidates(table.header, "response")
     if len(choices) > 1:
         raise BodebError(
-            f"{name}: the replies could be in {' or '.join(map(repr, choices))}. Choose with --response-column."
+            f"{name}: the replies could be in {' or '.join(map(repr, choices))}. "
+            "Choose with --response-column."
         )
     # Several columns may all be headed `reference`.
     header = [

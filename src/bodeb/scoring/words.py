@@ -13,7 +13,7 @@ import regex
 from bodeb.scoring.measurement import Rows
 from bodeb.scoring.options import Normalization
 
-# `regex`, unlike `re`, keeps combining marks inside a word. Scripts written without spaces count by character.
+# `regex`, unlike `re`, keeps combining marks inside a word. Unspaced scripts count by character.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _WORD = regex.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+(?:'[^\W_{_UNSPACED}]+)*")
 _ASCII_WORD = re.compile(r"[a-z0-9]+(?:'[a-z0-9]+)*")  # the same words, found several times faster

@@ -19,7 +19,7 @@ def distinct(sample: Sample, n: int) -> Measurement:
         if n > 1 and not crosses_replies:
             owner = np.repeat(np.arange(len(rows)), text.lengths[rows])
             grams = grams[owner[:count] == owner[n - 1 :]]
-        changes = np.count_nonzero(np.diff(np.sort(grams)))
+        changes = int(np.count_nonzero(np.diff(np.sort(grams))))
         return ratio(changes + (len(grams) > 0), len(ids))
 
     return Measurement(on, f"tok={sample.options.normalize},cross={'yes' if crosses_replies else 'no'}")

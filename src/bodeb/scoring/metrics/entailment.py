@@ -64,7 +64,7 @@ def _label_ratings(labels: Sequence[str], model: str) -> list[int]:
     ]
     if len(labels) != 3 or sorted(ratings) != [-1, 0, 1]:
         raise BodebError(
-            f"{model} has the labels {', '.join(labels)}, but UE needs entailment, neutral and contradiction. "
+            f"{model} has the labels {', '.join(labels)}, not entailment, neutral and contradiction. "
             "Give --ue-model a three-way NLI classifier, or name its labels in id2label in its config.json."
         )
     return ratings

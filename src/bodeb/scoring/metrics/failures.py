@@ -12,6 +12,11 @@ from bodeb.scoring.words import WordIds, bigram_f1, ngrams, words
 LOOP_SHARE = 0.25
 ECHO_F1 = 0.8
 
+_GREETINGS = frozenset(
+    {"hi", "hello", "hey", "good", "morning", "afternoon", "evening", "night", "bye", "goodbye"}
+)
+_IN_RETURN = frozenset({"too", "also", "either"})
+
 
 def repetition(tokens: Sequence[str]) -> float:
     """The share of a reply's bigrams that it has already used. One repeat alone is ordinary speech."""
@@ -21,11 +26,19 @@ def repetition(tokens: Sequence[str]) -> float:
 
 
 def likeness_to_context(tokens: Sequence[str], context: Sequence[str]) -> float:
-    """Bigram F1 with the closest turn; 1 for the very same words."""
-    if not tokens:
+    """Bigram F1 with the closest turn; 1 for the same words, or five or more lifted straight from a turn.
+
+    A greeting returned, "nice to meet you too", and a second "yes" are what people say, and score 0.
+    """
+    if _GREETINGS.issuperset(tokens):
         return 0.0
-    turns = map(words, context)
-    return max((1.0 if turn == tokens else bigram_f1(tokens, turn) for turn in turns), default=math.nan)
+    likeness = 0.0
+    for turn in map(words, context if len(tokens) > 3 else context[-1:]):
+        if turn == tokens or (len(tokens) > 4 and f" {' '.join(tokens)} " in f" {' '.join(turn)} "):
+            return 1.0
+        if _IN_RETURN.isdisjoint(set(tokens).difference(turn)):
+            likeness = max(likeness, bigram_f1(tokens, turn))
+    return likeness
 
 
 def loops(sample: Sample) -> Measurement:

@@ -1,0 +1,111 @@
+"""`bodeb compare`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from bodeb.errors import BodebError
+from bodeb.files import write_text
+from bodeb.scoring.catalog import format_score
+from bodeb.scoring.options import ScoreOptions
+from bodeb.scoring.outputs import check_output
+from bodeb.scoring.reply import ReplyLayout
+from bodeb.studies import comparing
+from bodeb.studies.comparison import Cell, CompareOptions, Comparison, format_of
+from bodeb.studies.tables import caption, heading, replies_csv
+from bodeb.terminal import log, printable, stdout
+
+_HEADING_WIDTH, _COLUMN_WIDTH = 20, 18
+
+
+def compare(
+    *files: Path,
+    out: list[Path] | None = None,
+    metrics: list[str] | None = None,
+    names: list[str] | None = None,
+    format: Literal["table", "markdown", "latex", "csv", "json"] = "table",
+    as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
+    side_by_side: Path | None = None,
+    options: Annotated[CompareOptions | None, Parameter(name="*", group="Comparing")] = None,
+    layout: Annotated[ReplyLayout | None, Parameter(name="*", group="Reading")] = None,
+    scoring: Annotated[ScoreOptions | None, Parameter(name="*", group="Scoring")] = None,
+) -> None:
+    """Compare systems, with intervals, significance and a report.
+
+    Parameters
+    ----------
+    files
+        Each system's replies to the same contexts, in any form that `bodeb evaluate` reads.
+    out
+        Write the report (`.html`) or the table (`.md`, `.tex`, `.csv`, `.json`). May be repeated.
+    metrics
+        Names with commas between, or a set, as for `bodeb evaluate`. `words` needs no model.
+    names
+        The systems' names, with commas between; by default the files'. Names such as `temp=0.5,temp=0.8`
+        are drawn as one curve.
+    format
+        How the table is printed.
+    as_json
+        The same as `--format json`.
+    side_by_side
+        Write every system's reply to every context to this CSV file.
+    """
+    layout = layout or ReplyLayout()
+    for target in [*(out or []), *filter(None, [side_by_side])]:
+        check_output(target, [*files, *layout.side_files])
+    for target in out or []:
+        format_of(target)
+    comparison = comparing.compare(_named(files, names), metrics, options, scoring, layout)
+
+    for target in out or []:
+        comparison.save(target)
+        log.info(f"Wrote {target}")
+    if side_by_side:
+        write_text(side_by_side, replies_csv(comparison))
+        log.info(f"Wrote {side_by_side}")
+    format = "json" if as_json else format
+    if format != "table":
+        print(comparison.render(format), end="")
+        return
+    for table in _tables(comparison):
+        stdout.print(table)
+    stdout.print(printable(caption(comparison)), style="dim")
+
+
+def _named(files: tuple[Path, ...], names: list[str] | None) -> dict[str, Path]:
+    if not names:
+        return comparing.name_files(files)
+    listed = [name.strip() for name in ",".join(names).split(",")]
+    if len(listed) != len(files) or len(set(filter(None, listed))) != len(files):
+        raise BodebError(
+            f"--names needs {len(files)} different names, one a file, but has: {', '.join(listed)}."
+        )
+    return dict(zip(listed, files, strict=True))
+
+
+def _tables(comparison: Comparison) -> Iterator[Table]:
+    """A metric to a row, and as many systems to a table as the terminal has room for."""
+    systems = list(comparison.systems.values())
+    room = max((stdout.width - _HEADING_WIDTH) // _COLUMN_WIDTH, 1)
+    for start in range(0, len(systems), room):
+        some = systems[start : start + room]
+        table = Table("Metric", box=box.SIMPLE_HEAD, pad_edge=False)
+        for system in some:
+            title = Text(printable(system.name), style="italic not bold" if system.is_control else "")
+            table.add_column(title, justify="right", overflow="fold", max_width=_COLUMN_WIDTH - 2)
+        for metric in comparison.defined_metrics:
+            table.add_row(heading(metric), *(_cell(metric, system.scores[metric]) for system in some))
+        yield table
+
+
+def _cell(metric: str, cell: Cell) -> Text:
+    return Text.assemble(
+        (format_score(metric, cell.value), "bold" if cell.best else ""),
+        "*" if cell.significant else " ",
+        ("" if cell.margin is None else f"±{format_score(metric, cell.margin)}", "dim"),
+    )

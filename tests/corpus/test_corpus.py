@@ -218,3 +218,16 @@ def test_bad_lines_are_counted_until_they_are_most_of_the_file(save, caplog):
     assert re.search(r"not valid JSON: 2 \(.*line 1; .*line 7\)", caplog.text)
     with pytest.raises(BodebError, match=r"line 5: .* 6 of 10 records"):
         open_corpus(save("\n".join(good + ["{oops"] * 6)))
+
+
+def test_bad_rows_are_counted_until_they_are_most_of_the_table(save, caplog):
+    open_corpus(save(script(4) + "cut off\nAnn,\n"))
+    assert re.search(r"too few cells: 1 \(.*line 6\)", caplog.text)
+    assert re.search(r"no text: 1 \(.*line 7\)", caplog.text)
+    with pytest.raises(BodebError, match="6 of 10 records"):
+        open_corpus(save(script(4) + "cut off\n" * 6))
+
+
+def test_dialogues_can_be_filtered_and_opened_again(save, read):
+    dialogues = read(save(script(100)), speaker="Bob")[1:]
+    assert read(dialogues) == dialogues

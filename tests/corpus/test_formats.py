@@ -44,6 +44,12 @@ RECORDS = {
     "columns of turns": lambda a, b: {"turns": {"speaker": [0, 1], "utterance": [a, b]}},
     "task oriented": lambda a, b: {"turns": messages(a, b, "speaker", "utterance", ("USER", "SYSTEM"))},
     "topical chat": lambda a, b: {"content": messages(a, b, "agent", "message", ("agent_1", "agent_2"))},
+    "messenger": lambda a, b: {
+        "messages": [
+            {"sender_name": who, "timestamp_ms": at, "content": text}
+            for who, at, text in (("Bob", 10, b), ("Ann", 9, a))
+        ]
+    },
     "exchanges": lambda a, b: {"conversation": [{"human": a, "assistant": b}]},
     "pair": lambda a, b: {"prompt": a, "completion": b},
     "alpaca": lambda a, b: {"instruction": a, "input": "", "output": b, "text": f"{a} {b}"},
@@ -94,14 +100,18 @@ TEXTS = {
     "rows": f'conversation_id,speaker,text\n1,Ann,{A}\n1,Bob,"{B}"\n2,Ann,{C}\n2,Bob,{D}\n',
     "rows typed by hand": f"Episode, Character, Line\n1, Ann, {A}\n1, Bob, {B}\n2, Ann, {C}\n2, Bob, {D}\n",
     "rows below a title": f"Dialogue;;\n;;\n Scene ;NAME;Sentence\n1;Ann;{A}\n;Bob;{B}\n\n2;Ann;{C}\n;Bob;{D}\n",
-    "rows interleaved": f"chat_id\tturn\trole\tcontent\nx\t2\tbot\t{B}\ny\t1\tuser\t{C}\nx\t1\tuser\t{A}\ny\t2\tbot\t{D}\n",
+    "rows interleaved": f"chat_id\tturn\trole\tcontent\nx\t2\tbot\t{B}\n"
+    f"y\t1\tuser\t{C}\nx\t1\tuser\t{A}\ny\t2\tbot\t{D}\n",
     "rows with no speaker": f"id|text\n7|{A}\n7|{B}\n8|{C}\n8|{D}\n",
     "rows by turn number": f"turn;who;says\n1;Ann;{A}\n2;Bob;{B}\n1;Ann;{C}\n2;Bob;{D}\n",
     "rows with a line number": f";season no.;episode no.;line;name;spoken_words\n0;1;1;1;Ann;{A}\n1;1;1;2;Bob;{B}\n"
     f"2;2;1;1;Ann;{C}\n3;2;1;2;Bob;{D}\n",
     "joined files": f"conv_id;turn;text\n1;1;{A}\n1;2;{B}\n\ufeffconv_id;turn;text\n1;1;{C}\n1;2;{D}\n",
+    "rows newest first": f"chat_id;timestamp;text\n1;2024-05-02T09:00Z;{B}\n1;2024-05-01 10:00;{A}\n"
+    f"2;2024-04-02;{D}\n2;2024-04-01;{C}\n",
     "pairs": f'Question,Answer\n{A},"{B}"\n{C},{D}\n',
-    "transcript cells": f'id,dialogue,summary\n1,"#Person1#: {A}\n#Person2#: {B}",Rain.\n2,"Ann: {C}\r\nBob: {D}",Tea.\n',
+    "transcript cells": f'id,dialogue,summary\n1,"#Person1#: {A}\n#Person2#: {B}",Rain.\n'
+    f'2,"Ann: {C}\r\nBob: {D}",Tea.\n',
     "one-line cells": f'dialogue\n"A: {A} B: {B}"\n"User: {C} Assistant: {D}"\n',
     "printed lists": f"dialog,n\n\"['{A}'\n '{B}']\",2\n\"['{C}', '{D}']\",2\n",
     "ubuntu v2": f'Context,Utterance,Label\n{A} __eou__ __eot__ ,"Yes, __eou__ a little. __eou__",1.0\n'
@@ -115,6 +125,11 @@ TEXTS = {
         {"id": "3", "conversation_id": "3", "speaker": "u1", "text": C, "reply-to": None},
     ),
     "json values one after another": "\n".join(json.dumps(one, indent=2) for one in each(RECORDS["openai"])),
+    "json pasted from a page": f"```json\n// two chats\n{json.dumps(BOTH, indent=1)}\n```",
+    "json by episode and scene": json.dumps({"episodes": [{"episode_id": "e1", "scenes": each(
+        lambda a, b: {"utterances": messages(a, b, "speakers", "transcript", (["Ann"], ["Bob"]))})}]}),
+    "titled transcript": f"Title: Weather\nDate: May\nAnn: {A}\nBob: {B}\n\nAnn: {C}\nBob: {D}\n",
+    "parlai from a spreadsheet": "".join(f'"text:{a}"\t"labels:{b}"\t"episode_done:True"\n' for a, b in BOTH),
     "json under a plural": json.dumps({"conversations": each(RECORDS["openai"])}),
     "json lists under a plural": json.dumps({"categories": ["home"], "conversations": BOTH}),
 }  # fmt: skip
@@ -130,11 +145,16 @@ def test_text(name, save, turns):
     [
         (f"k;wer;was\n1;Ann;{A}\n1;Bob;{B}\n2;Ann;{C}\n2;Bob;{D}\n",
          {"text_column": "Was", "speaker_column": "wer", "conversation_column": "k"}, "--text-column"),
-        (f"left\tright\n{A}\t{B}\n{C}\t{D}\n", {"prompt_column": "left", "response_column": "right"}, "--prompt-column"),
+        (f"left\tright\n{A}\t{B}\n{C}\t{D}\n",
+         {"prompt_column": "left", "response_column": "right"}, "--prompt-column"),
         (f"{A};{B}\n{C};{D}\n", {"columns": "prompt,response"}, "--columns"),
         (f"1\t{A}\t{B}\n2\t{C}\t{D}\n3\t\t\n", {"columns": "n,prompt,response"}, "--columns"),
+        (f"{A};{B}\n{C};{D}\n", {"format": "tabs", "delimiter": ";"}, "--format tabs"),
+        (f"dialogue_id;scene;who;line\n1;1;Ann;{A}\n2;1;Bob;{B}\n3;2;Ann;{C}\n4;2;Bob;{D}\n",
+         {"conversation_column": "scene"}, "--conversation-column"),
         (f"{A}\n{B}\n\n{C}\n{D}\n", {"format": "lines"}, "--format lines"),
-        (lines(*each(lambda a, b: {"x": a, "y": b})), {"prompt_column": "x", "response_column": "y"}, "--prompt-column"),
+        (lines(*each(lambda a, b: {"x": a, "y": b})),
+         {"prompt_column": "x", "response_column": "y"}, "--prompt-column"),
         (lines(*each(lambda a, b: {"turns": messages(a, b, "p", "t")})),
          {"speaker_column": "p", "text_column": "t"}, "--text-column"),
     ],
@@ -198,6 +218,10 @@ def test_text_that_looks_like_data_stays_text(save, turns):
     rows = "".join(f"{'AB'[at % 2]},{text}\n" for at, text in enumerate(said))
     assert turns(save("speaker,text\n" + rows)) == [said]
     assert turns(save('{"prompt": "Price?", "response": 1.50}')) == [["Price?", "1.50"]]
+
+
+def test_the_conversation_column_can_be_switched_off(save, turns):
+    assert turns(save(TEXTS["rows"]), conversation_column="none") == [[A, B, C, D]]
 
 
 def test_names_and_lines_need_no_header(save, read):

@@ -48,7 +48,7 @@ def data(
     for target in filter(None, (out, plot)):
         if target.is_dir():
             raise BodebError(f"{target} is a folder. Name a file to write.")
-        if target.exists() and Path(corpus).exists() and _is_within(target, Path(corpus)):
+        if target.exists() and Path(corpus).exists() and _is_input(target, Path(corpus), target is out):
             raise BodebError(f"{target} is part of the corpus being read. Write to another path.")
     opened = open_corpus(corpus, options)
     findings = audit(opened)
@@ -72,8 +72,8 @@ def data(
     _show_entropy(findings["positional_entropy"])
 
 
-def _is_within(target: Path, corpus: Path) -> bool:
-    return target.samefile(corpus) or target.resolve().is_relative_to(corpus.resolve())
+def _is_input(target: Path, corpus: Path, could_be_read: bool) -> bool:
+    return target.samefile(corpus) or (could_be_read and target.resolve().is_relative_to(corpus.resolve()))
 
 
 def _line(text: str) -> None:

@@ -28,6 +28,8 @@ def clean(text: str) -> str:
     """Text that does not depend on how the file was saved, and that a tokeniser accepts."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\0" in text:
+        text = text.replace("\0", "")
     if not text.isascii():
         text = unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", text))
     return text.strip()
@@ -35,7 +37,7 @@ def clean(text: str) -> str:
 
 def _with_roles(draft: Draft, reading: Reading) -> tuple[list[Turn], list[str]]:
     """The spoken turns, with one spelling for each speaker, and the system prompts."""
-    names = {turn.speaker: " ".join(clean(turn.speaker or "").split()) for turn in draft.turns}
+    names = {turn.speaker: " ".join(clean(turn.speaker or "").rstrip(":").split()) for turn in draft.turns}
     roles = {given: _ROLES.get(name.casefold()) for given, name in names.items()}
     present = set(roles.values())
     # In a script, Bing and Model are characters.

@@ -19,6 +19,7 @@ class Row(NamedTuple):
     turns: list[Turn]
     system: str | None = None
     order: float | None = None
+    time: float | None = None
     id: str = ""
     parent: str = ""
 
@@ -82,9 +83,10 @@ class Groups:
 
 
 def _in_order(rows: list[Row]) -> Iterator[Draft]:
-    """Sorted by turn number. A number that comes again means that the id was reused, as in joined files."""
+    """Sorted by turn number, or else by time. A number that comes again means that the id was reused."""
     if any(row.order is None for row in rows):
-        yield _draft(rows)
+        timed = all(row.time is not None for row in rows)
+        yield _draft(sorted(rows, key=lambda row: row.time or 0) if timed else rows)
         return
     conversations: list[list[Row]] = [[]]
     seen: set[float | None] = set()

@@ -91,11 +91,16 @@ class _Pass:
         if count and speaker and not replies:
             raise BodebError(self._no_such_speaker(speaker))
         if not replies:
-            reasons = [describe_entry(entry) for entry in self.reading.skipped.entries.values()]
-            why = (f"Skipped {'; '.join(reasons)}. " if reasons else "") + (
-                "A conversation needs at least two turns, by different speakers."
-            )
-            raise BodebError(f"{self.name} holds no conversation with a reply to predict. {why}")
+            raise BodebError(self._nothing_to_predict())
+
+    def _nothing_to_predict(self) -> str:
+        message = f"{self.name} holds no conversation with a reply to predict."
+        for entry in self.reading.skipped.entries.values():
+            message += f" Skipped {describe_entry(entry, 1)}."
+        message += " A conversation needs at least two turns, by different speakers."
+        for layout in list(self.reading.layouts)[:1]:
+            message += f" It was read as {layout}; flags such as --conversation-column change that."
+        return message
 
     def _count_speakers(self, names: Iterable[str]) -> None:
         self.speakers.update(names)

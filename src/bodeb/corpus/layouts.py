@@ -15,8 +15,9 @@ from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.splits import split_called
 from bodeb.corpus.table import column_key
 from bodeb.corpus.transcripts import split_label
-from bodeb.corpus.turns import Unreadable, is_exchange, is_number, is_turn, parsed_list, turns_of
+from bodeb.corpus.turns import Unreadable, as_moment, is_exchange, is_number, is_turn, parsed_list, turns_of
 
+_NO_COLUMN = "none"
 HOW_TO_NAME_COLUMNS = "--text-column with --speaker-column, or --prompt-column with --response-column"
 
 
@@ -42,6 +43,7 @@ class Layout:
     parts: tuple[Any, ...] = ()
     """Season, episode, scene: a conversation ends where one of them changes."""
     order: Any = None
+    time: Any = None
     parent: Any = None
     dialect: str | None = None
     """A published corpus whose text needs more than copying."""
@@ -214,12 +216,18 @@ def _turn(sample: _Sample) -> Layout | None:
     return Layout(text=text, speaker=speaker)
 
 
+def _conversation_columns(options: CorpusOptions) -> list[str]:
+    return [name for name in (options.conversation_column or "").split(",") if name not in ("", _NO_COLUMN)]
+
+
 def _with_boundaries(layout: Layout, sample: _Sample) -> Layout:
     taken = (layout.text, layout.speaker, layout.conversation, layout.prompt, layout.response)
     free = {name: key for name, key in sample.written.items() if key not in taken}
     ids = [key for name, key in free.items() if vocabulary.CONVERSATION_ID.fullmatch(name)]
     ids.sort(key=lambda key: not column_key(str(key)).endswith("id"))
-    flagged = [sample.flagged(name) for name in (sample.options.conversation_column or "").split(",") if name]
+    if sample.options.conversation_column == _NO_COLUMN:
+        return layout
+    flagged = [sample.flagged(name) for name in _conversation_columns(sample.options)]
     if layout.conversation is not None or (layout.text is None and not (ids or flagged)) or layout.history:
         return replace(layout, id=next(iter(flagged + ids), free.get("id")))
     parts = [key for name, key in free.items() if vocabulary.SCRIPT_PART.fullmatch(name)]
@@ -239,6 +247,7 @@ def _with_boundaries(layout: Layout, sample: _Sample) -> Layout:
         group=next(iter(ids), None),
         parts=tuple(parts),
         order=sample.find(vocabulary.ORDER, is_number, [*taken, *ids]),
+        time=sample.find(vocabulary.TIME, as_moment) if ids else None,
         parent=parent,
         id=sample.find(vocabulary.MESSAGE_ID) if parent is not None else None,
     )
@@ -247,7 +256,7 @@ def _with_boundaries(layout: Layout, sample: _Sample) -> Layout:
 def choose_layout(records: Sequence[Mapping[Any, Any]], options: CorpusOptions) -> Layout | None:
     """The layout of the first record, judged on others like it; None if its keys say nothing we know."""
     sample = _Sample(records, options)
-    if any(name and sample.flagged(name) is None for name in (options.conversation_column or "").split(",")):
+    if any(sample.flagged(name) is None for name in _conversation_columns(options)):
         return None
     shapes = (_ubuntu, _empathetic, _whole_conversation, _pair, _turn)
     layout = next(filter(None, (shape(sample) for shape in shapes)), None)

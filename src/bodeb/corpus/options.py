@@ -33,7 +33,7 @@ class CorpusOptions(Settings):
     speaker_column: str | None = None
     """The column or JSON key that says who speaks."""
     conversation_column: str | None = None
-    """The column that rows of one conversation share; several may be joined by commas."""
+    """The column that rows of one conversation share; several joined by commas; or `none`."""
     prompt_column: str | None = None
     """The first column of prompt and response pairs."""
     response_column: str | None = None

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from bodeb.corpus import vocabulary
+from bodeb.corpus.dialogue import Dialogue
 from bodeb.corpus.grouping import Groups, Row, Runs
 from bodeb.corpus.layouts import HOW_TO_NAME_COLUMNS, Layout, choose_layout
 from bodeb.corpus.limits import JSON_DEPTH
@@ -14,10 +15,11 @@ from bodeb.corpus.table import column_key
 from bodeb.corpus.transcripts import marked_turns, split_label
 from bodeb.corpus.turns import (
     Unreadable,
+    as_moment,
+    as_number,
     as_text,
     find_key,
     is_exchange,
-    is_number,
     is_turn,
     is_zero,
     parsed_list,
@@ -92,7 +94,11 @@ class _Reader:
 
     def _drafts(self, record: Record, batch: list[Record], unknown: set[tuple[Any, ...]]) -> Iterator[Draft]:
         value = record.value
-        if not isinstance(value, Mapping):
+        if isinstance(value, Dialogue):
+            names = value.speakers or (None,) * len(value.turns)
+            said = [Turn(names[at], text, at in value.replies) for at, text in enumerate(value.turns)]
+            yield Draft(said, record.place, value.id, value.system, record.split)
+        elif not isinstance(value, Mapping):
             if (turns := turns_of(value, *self.inner_keys)) is not None:
                 yield Draft(turns, record.place, record.id, split=record.split)
             elif type(value) is str and all(isinstance(other.value, str) for other in batch):
@@ -191,12 +197,11 @@ class _Reader:
             key.append(self.cells_above[column])
         turns = self._turns(record, layout)
         self.reading.rows_read += 1
-        if layout.speaker is not None and not turns[0].speaker:
-            self.reading.skip("rows with no speaker", record.place)
+        if layout.speaker is not None and not (turns[0].speaker and turns[0].text.strip()):
+            self.reading.skip(f"rows with no {'text' if turns[0].speaker else 'speaker'}", record.place)
             return
         if layout.text is not None and layout.speaker is None and layout.group is None:
             turns = [_maybe_labelled(turns[0].text)]
-        order = value.get(layout.order)
         yield from self.rows.add(
             Row(
                 key or [record.id or ""],
@@ -204,7 +209,8 @@ class _Reader:
                 record.place,
                 turns,
                 as_text(value.get(layout.system)),
-                float(str(order).replace(",", ".")) if is_number(order) and type(order) is not bool else None,
+                as_number(value.get(layout.order)),
+                None if layout.time is None else as_moment(value.get(layout.time)),
                 as_text(value.get(layout.id)),
                 as_text(value.get(layout.parent)),
             )

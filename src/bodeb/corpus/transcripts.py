@@ -19,7 +19,9 @@ _LABELLED = re.compile(
 )
 _HEADING = re.compile(
     r"\s*+(?:[-=*_#~]{3,}\s*$|={2,}.*==\s*$|-{2,}.*--\s*$|#+ [^:]*$|(?:INT|EXT)[./]|<\|endoftext\|>\s*$"
-    r"|(?i:\[\s*scene\b|scene\s*:|(?:scene|act|episode|chapter|conversation|dialog(?:ue)?)\s*#?(?:\d+|[IVX]+)\b))"
+    r"|(?i:\[\s*scene\b|"
+    r"(?:scene|setting|location|title|date|source|topic|participants|exported|(?:written|transcribed) by)\s*:"
+    r"|(?:scene|act|episode|chapter|conversation|dialog(?:ue)?)\s*#?(?:\d+|[IVX]+)\b))"
 )
 _DIRECTION = re.compile(r"\s*+(?:\[.*\]|\(.*\))\s*$")
 _USERS = ("user", "human")

@@ -5,6 +5,7 @@ import json
 import re
 import warnings
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +15,7 @@ from bodeb.corpus.reading import Turn
 from bodeb.corpus.table import column_key
 from bodeb.corpus.transcripts import cell_turns, marked_turns, split_label
 
-_LITERAL = re.compile(r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|\})(\s+(?=["'{]))?""")
+_LITERAL = re.compile(r"""("(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|\})(\s+(?=["'{]))?""")
 _STARTS_A_LIST = re.compile(r"""\s*\[\s*["'{\[]""")
 
 
@@ -52,6 +53,21 @@ def is_number(value: Any) -> bool:
         if isinstance(value, str)
         else (isinstance(value, int | float))
     )
+
+
+def as_number(value: Any) -> float | None:
+    return float(str(value).replace(",", ".")) if is_number(value) and not isinstance(value, bool) else None
+
+
+def as_moment(value: Any) -> float | None:
+    """A number or an ISO 8601 time, for sorting. Other dates are ambiguous, so they leave the order alone."""
+    if is_number(value):
+        return as_number(value)
+    try:
+        moment = datetime.fromisoformat(str(value).strip())
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def is_zero(value: Any) -> bool:
@@ -170,6 +186,9 @@ def turns_of(value: Any, speaker_key: str | None = None, text_key: str | None = 
         ):
             return [Turn(name, as_text(item[1])) for name, item in zip(firsts, value, strict=True)]
         value = [text for item in value for text in item]
+    if value and all(isinstance(item, Mapping) and "timestamp_ms" in item for item in value):
+        # Messenger and Instagram export the newest message first.
+        value = sorted(value, key=lambda item: as_moment(item["timestamp_ms"]) or 0)
     if not speaker_key and _has_named_roles(value):
         value = [{**item, "role": item.get("name") or item["role"]} for item in value]
     turns = [turn for item in value for turn in _item_turns(item, speaker_key, text_key)]

@@ -20,8 +20,8 @@ TEXT = _words(
     "texto texte testo tekst réplique replique mensaje nachricht текст реплика 文本 内容 台词"
 )
 SPEAKER = _words(
-    "speaker role character from speakername charactername rawcharactertext char author sender name person "
-    "player who actor agent participant username user nick personscene speakerid authorid senderid userid "
+    "speaker role character from speakername charactername rawcharactertext char author sender sendername name person "
+    "player speakers who actor agent participant username user nick personscene speakerid authorid senderid userid "
     "hablante personaje personnage locuteur sprecher nombre nom персонаж 说话人 角色"
 )
 PROMPT = _words(
@@ -39,6 +39,7 @@ ORDER = _words(
     "utteranceidx turn turnid turnidx turnindex turnnumber turnno turnnum utteranceid utteranceindex "
     "messageindex messageorder position order seq sequence"
 )
+TIME = _words("timestamp createdat sentat datetime date")
 PARENT = _words("parentid replyto inreplyto")
 MESSAGE_ID = _words("messageid id utteranceid")
 

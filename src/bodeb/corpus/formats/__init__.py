@@ -16,6 +16,7 @@ from bodeb.corpus.formats import (
     transcript,
     ubuntu,
 )
+from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading
 from bodeb.corpus.spreadsheets import is_parquet, is_workbook
 from bodeb.errors import BodebError
@@ -33,7 +34,14 @@ FORMATS: dict[str, ModuleType] = {
     "tabs": tabs,
     "lines": lines,
 }
+_WITH_COLUMNS = ("json", "empatheticdialogues", "table")
 _ALIASES = {"jsonl": "json", "csv": "table", "xlsx": "table", "parquet": "table", "personachat": "parlai"}
+
+
+def _detect(document: Document, options: CorpusOptions) -> str | None:
+    names_columns = any(value for flag, value in options if flag.endswith(("_column", "columns")))
+    candidates = _WITH_COLUMNS if names_columns else FORMATS
+    return next((name for name in candidates if FORMATS[name].matches(document, options)), None)
 
 
 def read(document: Document, reading: Reading) -> Iterator[Draft]:
@@ -47,9 +55,7 @@ def read(document: Document, reading: Reading) -> Iterator[Draft]:
         reading.skip("empty files", None)
         return
     else:
-        name = name or next(
-            (name for name, module in FORMATS.items() if module.matches(document, options)), None
-        )
+        name = name or _detect(document, options)
         if name is None:
             raise tables.explain_refusal(document, options)
         reading.encodings[document.encoding] += 1

@@ -1,5 +1,6 @@
 """DailyDialog (Li et al. 2017): a conversation a line, each tokenised turn ended by `__eou__`."""
 
+import re
 from collections.abc import Iterator
 
 from bodeb.corpus.encoding import Document
@@ -9,7 +10,9 @@ from bodeb.corpus.transcripts import marked_turns
 
 
 def matches(document: Document, options: CorpusOptions) -> bool:
-    return sum("__eou__" in line for line in document.head) >= max(1, len(document.head) / 3)
+    # A delimiter straight after the marker ends a table's cell.
+    marked = ("__eou__" in line and not re.search(r'__eo[ut]__(?: ?"|)[,;]', line) for line in document.head)
+    return sum(marked) >= max(1, len(document.head) / 3)
 
 
 def read(document: Document, reading: Reading) -> Iterator[Draft]:

@@ -18,12 +18,14 @@ from bodeb.errors import BodebError
 _DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, strict=False)
 _OPENING = re.compile(r'\s*(?:\{\s*(?:"|\}?,?\s*$)|\[\s*(?:[\[{"]|\]?\s*$))')
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
+_WRAPPING = ("```", "//")
+"""How the lines start that JSON is pasted between."""
 _BLOCK = 2**20
 _TOO_LARGE = object()
 
 
 def matches(document: Document, options: CorpusOptions) -> bool:
-    head = document.head
+    head = [line for line in document.head if not line.startswith(_WRAPPING)] or document.head
     return bool(_OPENING.match(head[0])) or sum(line.startswith('{"') for line in head) >= len(head) / 2
 
 
@@ -57,7 +59,8 @@ def _is_whole_record(line: str) -> bool:
 
 def _is_json_lines(document: Document) -> bool:
     try:
-        first = list(islice((line for _, line in document.lines() if line.strip()), 20))
+        lines = (line for _, line in document.lines() if line.strip() and not line.startswith(_WRAPPING))
+        first = list(islice(lines, 20))
     except BodebError:
         return False  # A whole corpus may be one line.
     if len(first) < 2 or first[0].strip() in ("[", "{"):
@@ -170,6 +173,9 @@ def _documents(document: Document) -> Iterator[Record]:
     with document.text() as stream:
         cursor = _Cursor(stream, document.name)
         while opening := cursor.peek():
+            if cursor.text.startswith(_WRAPPING, cursor.at):
+                cursor.move_to(cursor.text.find("\n", cursor.at) + 1 or len(cursor.text))
+                continue
             line, value = cursor.line, _TOO_LARGE if opening == "[" else cursor.value()
             if value is _TOO_LARGE:
                 yield from _pieces(cursor, None, 0)

@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading, Turn
+from bodeb.corpus.table import column_key, delimited_rows
 
-_NUMBERED = re.compile(r"\s*(\d{1,9}) (.*)")
-_KEYED = re.compile(r"(?:^|\t)\s*(?:text|labels|eval_labels):")
+_NUMBERED = re.compile(r'\s*"?(\d{1,9})[ \xa0](.*)', re.DOTALL)
+_KEYED = re.compile(r'(?i)(?:^|\t) *"?(?:text|labels|eval_labels):')
 _PERSONA = re.compile(r"(?i)\s*(?:your|partner['’]s) persona:")
 
 Exchange = tuple[int, bool, list[str], str | None]
@@ -34,12 +35,11 @@ def matches(document: Document, options: CorpusOptions) -> bool:
 
 def _numbered(document: Document, reading: Reading) -> Iterator[Exchange]:
     previous = 0
-    for number, line in document.lines():
-        if found := _NUMBERED.match(line):
-            said, *rest = found[2].split("\t")
-            yield number, int(found[1]) <= previous, [said], rest[0] if rest and rest[0].strip() else None
+    for number, (first, *rest) in delimited_rows(document, "\t"):
+        if found := _NUMBERED.match(first):
+            yield number, int(found[1]) <= previous, [found[2]], rest[0] if rest and rest[0].strip() else None
             previous = int(found[1])
-        elif line.strip():
+        else:
             reading.reject("lines that do not start with a number", number)
 
 
@@ -49,15 +49,13 @@ def _unescaped(text: str) -> str:
 
 def _keyed(document: Document, reading: Reading) -> Iterator[Exchange]:
     opens = True
-    for number, line in document.lines():
-        if _KEYED.search(line):
-            fields = {
-                name.strip(): value for name, _, value in (part.partition(":") for part in line.split("\t"))
-            }
-            label = (fields.get("labels") or fields.get("eval_labels") or "").split("|")[0]
+    for number, cells in delimited_rows(document, "\t"):
+        if any(map(_KEYED.match, cells)):
+            fields = {column_key(name): value for name, _, value in (cell.partition(":") for cell in cells)}
+            label = (fields.get("labels") or fields.get("evallabels") or "").split("|")[0]
             yield number, opens, _unescaped(fields.get("text", "")).split("\n"), _unescaped(label) or None
-            opens = fields.get("episode_done", "").strip().lower() in ("true", "1")
-        elif line.strip():
+            opens = fields.get("episodedone", "").strip().lower() in ("true", "1")
+        else:
             reading.reject("lines without `text:` or `labels:`", number)
 
 

@@ -117,12 +117,17 @@ def table_records(table: Table, reading: Reading, spare_cells: int = 0) -> Itera
     text_column = reading.options.text_column
     text = find_key(header, [column_key(text_column)] if text_column else vocabulary.TEXT)
     ends_in_text = text == header[-1] and not find_key(header, vocabulary.RESPONSE)
+    last_needed = find_key(header, vocabulary.RESPONSE) or text
+    needed = header.index(last_needed) + 1 if last_needed and table.delimiter else 0
     split = split_called(table.sheet)
     for number, cells in table.rows:
         place: Place = (
             number if table.delimiter else f"{f'sheet {table.sheet}, ' if table.sheet else ''}row {number}"
         )
         width = len(table.header) if table.delimiter else len(cells)
+        if len(cells) < needed:
+            reading.reject("rows with too few cells", place)
+            continue
         if any(str(cell).strip() for cell in cells[width + spare_cells :]):
             if not (ends_in_text and table.delimiter):
                 reading.reject(
@@ -153,9 +158,10 @@ def explain_refusal(document: Document, options: CorpusOptions) -> UnknownFormat
         return UnknownFormat(
             f"{document.name} looks like a table, but its first row ({cells}) does not name the columns "
             f"needed. Name them with {HOW_TO_NAME_COLUMNS}. If it has no header, use --columns, as in "
-            "--columns prompt,response; if each row is a conversation with tabs between turns, --format tabs."
+            "--columns prompt,response; if each row is a conversation, --format tabs with its --delimiter."
         )
     return UnknownFormat(
         f"{document.name} is in no known format. Use JSON, a table with a header, `Name: text` lines, or a "
-        "conversation a line with tabs between turns. For a bare turn on each line, pass --format lines."
+        "conversation a line with tabs between turns (for another separator, --format tabs --delimiter). "
+        "For a bare turn on each line, pass --format lines."
     )

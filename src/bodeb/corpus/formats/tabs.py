@@ -11,19 +11,20 @@ from bodeb.corpus.table import delimited_rows
 from bodeb.corpus.turns import is_number
 
 
+def _is_sentence(cell: str) -> bool:
+    return " " in cell.strip() and cell.rstrip().endswith((".", "?", "!"))
+
+
 def _is_a_table(rows: list[list[str]]) -> bool:
     """Ids, names or a header among the cells would be learnt as things that people say."""
     columns = [list(cells) for cells in zip(*rows[1:], strict=True)]
     if any(is_speaker_column(cells) or (len(cells) > 1 and all(map(is_number, cells))) for cells in columns):
         return True
-    below = [cell for cells in columns for cell in cells]
-    is_prose = sum(bool(re.search(r"\s.*[.?!]", cell[-200:])) for cell in below) > len(below) / 2
-    return is_prose and all(re.fullmatch(r"\s*\w+\s*", cell) for cell in rows[0])
+    has_prose = any(sum(map(_is_sentence, cells)) > len(cells) / 2 for cells in columns)
+    return has_prose and all(re.fullmatch(r"\s*\w+\s*", cell) for cell in rows[0])
 
 
 def matches(document: Document, options: CorpusOptions) -> bool:
-    if options.text_column or options.speaker_column or options.prompt_column or options.response_column:
-        return False
     if sum("\t" in line.strip() for line in document.head) < len(document.head) / 2:
         return False
     regular = regular_rows(document, "\t")
@@ -32,4 +33,7 @@ def matches(document: Document, options: CorpusOptions) -> bool:
 
 def read(document: Document, reading: Reading) -> Iterator[Draft]:
     for number, cells in delimited_rows(document, reading.options.delimiter or "\t"):
-        yield Draft([Turn(None, cell) for cell in cells if cell.strip()], number)
+        if len(cells) == 1:
+            reading.reject("lines with only one turn", number)
+        else:
+            yield Draft([Turn(None, cell) for cell in cells if cell.strip()], number)

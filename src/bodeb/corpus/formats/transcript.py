@@ -16,7 +16,7 @@ def matches(document: Document, options: CorpusOptions) -> bool:
     if len(names) == len(turns):
         # Notes and settings are `key: value` too, but no key comes twice.
         return 2 <= len(turns) <= 4 and len(turns) >= len(head) / 2
-    return len(turns) >= len(head) / 5 or Style.of(head).is_chat
+    return (len(names) > 1 and len(turns) >= len(head) / 5) or Style.of(head).is_chat
 
 
 def read(document: Document, reading: Reading) -> Iterator[Draft]:

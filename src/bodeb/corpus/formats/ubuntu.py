@@ -9,22 +9,31 @@ from collections.abc import Iterator
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading, Turn
+from bodeb.corpus.table import delimited_rows
 
-_MESSAGE = re.compile(r"\s*\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.+Z-]*\t([^\t]+)\t[^\t]*\t(.*)")
+_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.+Z-]*"
+_MESSAGE = re.compile(rf'\s*"?{_TIME}"?([\t,;])(?:(?!\1).)+\1(?:(?!\1| ).)*\1')
+
+
+def _delimiters(document: Document) -> list[str]:
+    return [found[1] for line in document.head if (found := _MESSAGE.match(line))]
 
 
 def matches(document: Document, options: CorpusOptions) -> bool:
-    head = document.head
-    return bool(_MESSAGE.match(head[0])) and sum(bool(_MESSAGE.match(line)) for line in head) > len(head) / 2
+    # A header above such rows makes it a table, whose columns may be any.
+    first = document.head[0]
+    has_header = not _MESSAGE.match(first) and len(re.findall(r"[\t,;] *[\w\"]", first)) >= 3
+    return not has_header and len(_delimiters(document)) >= len(document.head) / 2
 
 
 def read(document: Document, reading: Reading) -> Iterator[Draft]:
+    delimiter = reading.options.delimiter or next(iter(_delimiters(document)), "\t")
     turns = []
-    for number, line in document.lines():
-        if found := _MESSAGE.match(line):
-            turns.append(Turn(found[1], found[2]))
+    for number, cells in delimited_rows(document, delimiter):
+        if len(cells) >= 4 and re.fullmatch(_TIME, cells[0].strip()):
+            turns.append(Turn(cells[1], delimiter.join(cells[3:])))
             reading.rows_read += 1
-        elif line.strip():
+        else:
             reading.reject("lines without a time, sender, recipient and text", number)
     if turns:
         yield Draft(turns, 1)

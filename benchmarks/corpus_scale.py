@@ -1,0 +1,75 @@
+"""Time and peak memory of reading a generated corpus as large as Ubuntu's, and a tenth of it.
+
+    python benchmarks/corpus_scale.py SCRATCH_FOLDER [--dialogues 1850000] [--format tabs|messages|rows]
+
+Each figure is a fresh process that opens the corpus, splits and fingerprints it, and checks it for leaks.
+The folder needs about 2 GB for `tabs` and 4 GB for the others; nothing is left in it.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+OPEN = """
+import sys
+from bodeb.corpus import open_corpus
+corpus = open_corpus(sys.argv[1])
+assert corpus.fingerprint and sum(len(corpus.rows(split)) for split in corpus.splits) == int(sys.argv[2])
+corpus.warn_of_leaks("validation")
+"""
+
+
+def generate(path: Path, dialogues: int, shape: str) -> None:
+    """About Ubuntu's proportions: 7.5 turns a dialogue and 10 words a turn. Nearly every turn is distinct."""
+    pick = random.Random(0)
+    words = ["".join(pick.choices("etaoinshrdlucm", k=pick.randint(2, 7))) for _ in range(20_000)]
+    phrases = [" ".join(pick.choices(words, k=pick.randint(1, 9))) for _ in range(50_000)]
+    roles = ("user", "assistant")
+    with path.open("w", encoding="utf-8") as file:
+        file.write("conversation_id,speaker,text\n" if shape == "rows" else "")
+        for number in range(dialogues):
+            halves = pick.choices(phrases, k=2 * pick.randint(3, 12))
+            turns = [f"{first} {second}." for first, second in zip(halves[::2], halves[1::2], strict=True)]
+            if shape == "tabs":
+                file.write("\t".join(turns) + "\n")
+            elif shape == "rows":
+                file.writelines(f"{number},{roles[at % 2]},{text}\n" for at, text in enumerate(turns))
+            else:
+                messages = [{"role": roles[at % 2], "content": text} for at, text in enumerate(turns)]
+                file.write(json.dumps({"messages": messages}) + "\n")
+
+
+def measure(path: Path, dialogues: int) -> str:
+    environment = {**os.environ, "BODEB_CACHE": str(path.parent / "cache")}
+    start = time.perf_counter()
+    child = subprocess.Popen([sys.executable, "-c", OPEN, path, str(dialogues)], env=environment)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit("Reading the corpus failed.")
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return f"{time.perf_counter() - start:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s CPU), {megabytes:.0f} MB"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("--dialogues", type=int, default=1_850_000)
+    parser.add_argument("--format", choices=("tabs", "messages", "rows"), default="tabs")
+    arguments = parser.parse_args()
+    print("| Dialogues | File | First open | Second open |\n|---|---|---|---|")
+    for dialogues in (arguments.dialogues // 10, arguments.dialogues):
+        with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:
+            path = Path(folder) / "corpus.txt"
+            generate(path, dialogues, arguments.format)
+            first, second = measure(path, dialogues), measure(path, dialogues)
+            print(f"| {dialogues:,} | {path.stat().st_size / 1e6:.0f} MB | {first} | {second} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

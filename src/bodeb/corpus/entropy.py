@@ -70,7 +70,7 @@ def plot_entropy(curves: dict[str, list[Any]], target: Path) -> None:
     )
     top.set(ylabel="Entropy (bits)", title="Positional entropy")
     top.legend(frameon=False)
-    bottom.bar(positions, curves["sequences"], color="0.7", log=True)
+    bottom.bar(positions, curves["sequences"], color="0.7")
     bottom.set(xlabel="Position (words and punctuation)", ylabel="Utterances")
     bottom.xaxis.get_major_locator().set_params(integer=True)
     for axes in (top, bottom):

@@ -37,11 +37,12 @@ def main() -> None:
     parser.add_argument("pool", type=Path)
     parser.add_argument("--repeats", type=int, default=200)
     parser.add_argument("--contexts", type=int, default=150)
+    parser.add_argument("--metrics", nargs="+", default=METRICS)
     arguments = parser.parse_args()
     pool = read_pool(arguments.pool)
     groups = [group for group in draw_groups(pool) if len(group) > 1]
     dialogues = dialogue_numbers([pool[group[0]] for group in groups])
-    measurements = measure(Sample(pool, ScoreOptions()), METRICS).values()
+    measurements = measure(Sample(pool, ScoreOptions()), arguments.metrics).values()
 
     random = np.random.default_rng(0)
     p_values: dict[str, list[list[float]]] = {"permutation": [], "t": []}
@@ -52,7 +53,9 @@ def main() -> None:
         p_values["permutation"].append([permutation_test(each, *pair, RESAMPLES) for each in measurements])
         p_values["t"].append([t_test(each, *pair) for each in measurements])
 
-    print(f"| Test | {' | '.join(METRICS)} | Any, after Holm |\n|:--|{'--:|' * (len(METRICS) + 1)}")
+    print(
+        f"| Test | {' | '.join(arguments.metrics)} | Any, after Holm |\n|:--|{'--:|' * (len(measurements) + 1)}"
+    )
     for test, repeats in p_values.items():
         rates = [
             *(np.array(repeats) < ALPHA).mean(axis=0),

@@ -81,37 +81,44 @@ METRICS = {
                     needs="draws", uses_model=True, bounds=_POSITIVE),
     "pmi": _signal("PMI", "how much likelier the context makes the reply", coherence.pmi),
     "sense": _signal("Sense", "log-odds that a model says the reply makes sense", coherence.sense),
-    "similarity": _signal("Similarity", "embedding cosine with the last turn", coherence.similarity),
+    "similarity": _signal("Similarity", "embedding cosine with the last turns", coherence.similarity),
     "originality": Metric("Originality", "freedom from loops and echoes", coherence.originality,
                           needs="contexts", by_default=False),
 }
 # fmt: on
 
 
-def choose_metrics(requested: Sequence[str] | None, *, has_draws: bool, has_corpus: bool) -> list[str]:
-    """Names from a list or comma-separated text, with the sets `default`, `words` and `all` spelled out."""
-    absent = {"draws": not has_draws, "corpus": not has_corpus}
-    usable = {name: metric for name, metric in METRICS.items() if not absent.get(metric.needs or "")}
-    sets = {
-        "default": [name for name, metric in usable.items() if metric.by_default],
-        "words": [name for name, metric in usable.items() if metric.by_default and not metric.uses_model],
-        "all": list(usable),
-    }
-    if requested is None:
-        return sets["default"]
-    spelled = {_plain(name): [name] for name in METRICS} | sets
+_SETS: dict[str, Callable[[Metric], bool]] = {
+    "default": lambda metric: metric.by_default,
+    "words": lambda metric: metric.by_default and not metric.uses_model,
+    "all": lambda metric: True,
+}
+
+
+def choose_metrics(
+    requested: Sequence[str] | None, *, has_draws: Callable[[], bool], has_corpus: bool
+) -> list[str]:
+    """Names from a list or comma-separated text. A set leaves out what needs absent draws or an absent corpus."""
+    requested = "default" if requested is None else requested
     listed = requested if isinstance(requested, str) else ",".join(requested)
+    spellings = {_plain(name): name for name in METRICS}
     chosen = []
     for name in listed.replace(",", " ").split() or [""]:
-        if _plain(name) not in spelled:
+        if belongs := _SETS.get(_plain(name)):
+            absent = {"draws": not has_draws(), "corpus": not has_corpus}
+            chosen += [
+                key for key, each in METRICS.items() if belongs(each) and not absent.get(each.needs or "")
+            ]
+        elif _plain(name) in spellings:
+            chosen.append(spellings[_plain(name)])
+        else:
             guess = "".join(
-                f" Did you mean {near}?" for near in get_close_matches(name, [*METRICS, *sets], 1)
+                f" Did you mean {near}?" for near in get_close_matches(name, [*METRICS, *_SETS], 1)
             )
             raise BodebError(
                 f"There is no metric {name!r}.{guess} Choose among {', '.join(METRICS)}, "
-                f"or the sets {', '.join(sets)}."
+                f"or the sets {', '.join(_SETS)}."
             )
-        chosen += spelled[_plain(name)]
     return list(dict.fromkeys(chosen))
 
 

@@ -12,7 +12,7 @@ from bodeb.scoring.catalog import METRICS, choose_metrics
 from bodeb.scoring.measurement import Measurement, average, defined
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import Replies, as_replies
-from bodeb.scoring.sample import Sample, draw_groups
+from bodeb.scoring.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ def evaluate(
     """
     options = options or ScoreOptions()
     rows = as_replies(replies)
-    has_draws = 2 * len(draw_groups(rows)) <= len(rows)
-    names = choose_metrics(metrics, has_draws=has_draws, has_corpus=options.train_corpus is not None)
-    measurements = measure(Sample(rows, options), names)
+    sample = Sample(rows, options)
+    names = choose_metrics(metrics, has_draws=sample.has_draws, has_corpus=options.train_corpus is not None)
+    measurements = measure(sample, names)
     everything = np.arange(len(rows))
     gaps = {name: int(np.isnan(m.each).sum()) for name, m in measurements.items() if m.each is not None}
     return Scores(

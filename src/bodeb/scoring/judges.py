@@ -21,7 +21,7 @@ class LanguageModel(Network):
 
     def _encode(self, texts: Texts) -> Encoded:
         prefix, continuation = (self._ids(text) for text in texts)
-        prefix = [self._tokenizer.bos_token_id, *prefix[-self._max_tokens :]]
+        prefix = [self._tokenizer.eos_token_id, *prefix[-self._max_tokens :]]
         continuation = continuation[: self._max_tokens]
         # Position i predicts token i + 1, so the last token is a target only.
         return {

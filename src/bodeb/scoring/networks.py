@@ -136,7 +136,7 @@ class Encoder(Network):
 
     def embed(self, texts: Sequence[str]) -> Values:
         """Unit vectors, one row a text."""
-        vectors = np.array(self._run([(text,) for text in texts]), ndmin=2)
+        vectors = np.array(self._run([(text or " ",) for text in texts]), ndmin=2)
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True) if texts else vectors[:0]
 
     def _forward(self, batch: Batch) -> torch.Tensor:

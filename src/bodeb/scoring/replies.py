@@ -15,6 +15,7 @@ from bodeb.corpus.table import Table, column_key, read_tables
 from bodeb.errors import BodebError
 from bodeb.scoring.records import RecordReader
 from bodeb.scoring.reply import Reply, ReplyLayout
+from bodeb.terminal import log
 
 Replies = str | os.PathLike[str] | Iterable[Reply | Mapping[str, Any] | str]
 Records = Iterator[tuple[str, Any]]
@@ -87,7 +88,13 @@ def _records(document: Document, reader: RecordReader, layout: ReplyLayout) -> R
         )
     if suffix in (".json", ".jsonl", ".ndjson"):
         return _json_records(document)
-    return ((f"{document.name}, line {number}", line) for number, line in document.lines())
+    lines = [line for _, line in document.lines()]
+    if not layout.side_files and (blanks := len(lines) - len(_without_last_blanks(lines))):
+        log.warning(
+            f"{document.name} ends in blank lines ({blanks}), which are not counted as empty replies."
+        )
+        del lines[-blanks:]
+    return ((f"{document.name}, line {number}", line) for number, line in enumerate(lines, 1))
 
 
 def _json_records(document: Document) -> Records:
@@ -107,9 +114,11 @@ def _json_records(document: Document) -> Records:
         if line.strip():
             place = f"{document.name}, line {number}"
             try:
-                yield place, json.loads(line)
+                record = json.loads(line)
             except (json.JSONDecodeError, RecursionError) as error:
                 raise _not_json(place, error) from None
+            # Bare text among objects is a damaged record, not a reply with no context.
+            yield place, None if isinstance(record, str) and document.head[0].startswith("{") else record
 
 
 def _not_json(place: str, error: Exception) -> BodebError:

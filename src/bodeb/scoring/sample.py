@@ -46,6 +46,10 @@ class Sample:
             return WordIds(self.words)
         return WordIds(split_words(reply.response, self.options.normalize) for reply in self.replies)
 
+    def has_draws(self) -> bool:
+        """Whether most contexts have several replies, and not just those that a corpus happens to repeat."""
+        return 2 * sum(len(group) > 1 for group in self.groups) > len(self.groups)
+
     def once(self, compute: Callable[["Sample"], T]) -> T:
         """`compute(self)`, remembered for the next metric that asks."""
         if compute not in self._results:

@@ -16,7 +16,10 @@ from bodeb.scoring.options import Normalization
 # `regex`, unlike `re`, keeps combining marks inside a word. Unspaced scripts count by character.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _WORD = regex.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+(?:'[^\W_{_UNSPACED}]+)*")
-_ASCII_WORD = re.compile(r"[a-z0-9]+(?:'[a-z0-9]+)*")  # the same words, found several times faster
+_ASCII_TO_WORDS = bytes(
+    ord(each.lower() if each.isalnum() or each == "'" else " ") for each in map(chr, range(128))
+).ljust(256)
+_LOOSE_APOSTROPHE = re.compile(r"'(?:(?<![a-z0-9]')|(?![a-z0-9]))")
 _SPLIT_CONTRACTION = re.compile(r" (?:' ?(?=(?:s|t|d|m|ll|re|ve)\b(?!'))|(?=n't\b))", re.IGNORECASE)
 _AUTHORS_DELETE = str.maketrans("", "", "`'.,?!)(%/-_:;")
 
@@ -31,8 +34,12 @@ def join_contractions(text: str) -> str:
 
 def words(text: str) -> list[str]:
     """Lower-cased runs of letters and digits. A contraction is one word; punctuation is none."""
-    text = join_contractions(text).lower()
-    return _ASCII_WORD.findall(text) if text.isascii() else _WORD.findall(unicodedata.normalize("NFC", text))
+    text = join_contractions(text)
+    if not text.isascii():
+        return _WORD.findall(unicodedata.normalize("NFC", text.lower()))
+    # The same words as the pattern finds, several times faster.
+    text = text.encode().translate(_ASCII_TO_WORDS).decode()
+    return (_LOOSE_APOSTROPHE.sub(" ", text) if "'" in text else text).split()
 
 
 def authors_words(text: str) -> list[str]:

@@ -61,7 +61,9 @@ def compare(
 
     most_draws = {name: min(map(len, each)) for name, each in aligned.draws.items()}
     draws = {name: count for name, count in most_draws.items() if count > 1}
-    names = choose_metrics(metrics, has_draws=bool(draws), has_corpus=scoring.train_corpus is not None)
+    names = choose_metrics(
+        metrics, has_draws=lambda: bool(draws), has_corpus=scoring.train_corpus is not None
+    )
     among_draws = [name for name in names if METRICS[name].needs == "draws"]
     columns = _first_reply_columns(
         firsts, aligned.dialogue, [n for n in names if n not in among_draws], scoring

@@ -24,13 +24,15 @@ from bodeb.scoring.words import words
 
 VERSION = 1
 """Raise this with any change that moves the score, since signatures promise comparable numbers."""
-BIAS = -1.84
-WEIGHTS = (1.26, 0.57, 3.6)
+BIAS = -1.90
+WEIGHTS = (1.23, 0.56, 3.92)
 
 LANGUAGE_MODEL = "distilbert/distilgpt2"
 YES_NO_MODEL = "google/flan-t5-base"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 TURNS = 2
+TOPIC_TURNS = 4
+"""The encoder is cheap enough to read further back than the two language models."""
 WORDS_A_TEXT = 100
 
 
@@ -38,12 +40,17 @@ class Exchange(NamedTuple):
     """What the networks see: the last turns and the reply, tidied."""
 
     turns: tuple[str, ...]
+    topic: str
     reply: str
 
     @classmethod
     def of(cls, reply: Reply) -> "Exchange":
-        turns = (tidy(turn).split()[-WORDS_A_TEXT:] for turn in reply.context[-TURNS:])
-        return cls(tuple(map(" ".join, turns)), " ".join(tidy(reply.response).split()[:WORDS_A_TEXT]))
+        turns = [tidy(turn).split()[-WORDS_A_TEXT:] for turn in reply.context[-TOPIC_TURNS:]]
+        return cls(
+            turns=tuple(map(" ".join, turns[-TURNS:])),
+            topic=" ".join([word for turn in turns for word in turn][-WORDS_A_TEXT:]),
+            reply=" ".join(tidy(reply.response).split()[:WORDS_A_TEXT]),
+        )
 
 
 Signal = Callable[[Sequence[Exchange], ScoreOptions], tuple[Values, str]]
@@ -55,7 +62,7 @@ def tidy(text: str) -> str:
     """One spelling for cased, lower-cased and tokenised text: case is dropped, then put back by rule."""
     text = detokenize(" ".join(text.lower().replace("’", "'").split()))
     text = re.sub(r"(?<=\w) - (?=\w)", "-", text)
-    text = re.sub(r"(?<=[a-z]{2}[.?!,])(?=[a-z])", " ", text)
+    text = re.sub(r"(?<=[a-z]{2}) ?([.?!,])(?=[a-z])", r"\1 ", text)
     text = re.sub(r"([.?!])(?: ?\1){3,}", r"\1\1\1", text)
     text = re.sub(r"\bi\b|(?:^|(?<=[.?!] ))\w", lambda found: found[0].upper(), text)
     return text + "." if text[-1:].isalnum() else text
@@ -93,12 +100,12 @@ def sense(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Values,
 
 
 def similarity(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Values, str]:
-    """The cosine between the embeddings of the reply and the last turn."""
+    """The mean of the reply's embedding cosines with the last turn and with the last few together."""
     from bodeb.scoring.networks import Encoder
 
     encoder = Encoder(ENCODER, options)
-    vectors = encoder.embed([text for each in exchanges for text in (each.turns[-1], each.reply)])
-    return (vectors[::2] * vectors[1::2]).sum(axis=1), encoder.identity
+    vectors = encoder.embed([text for each in exchanges for text in (each.reply, each.turns[-1], each.topic)])
+    return (vectors[::3] * (vectors[1::3] + vectors[2::3])).sum(axis=1) / 2, encoder.identity
 
 
 def originality_of(reply: Reply) -> float:

@@ -47,6 +47,8 @@ def mtld(sample: Sample) -> Measurement:
             if last_seen_in[word] != complete:
                 last_seen_in[word] = complete
                 types += 1
+                if length != shortest:  # a new word only raises the ratio
+                    continue
             if types / length <= threshold and length >= shortest:
                 complete += 1
                 types = length = 0

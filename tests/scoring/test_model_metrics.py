@@ -1,0 +1,199 @@
+import math
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from huggingface_hub import try_to_load_from_cache
+
+from bodeb.errors import BodebError
+from bodeb.scoring import judges, networks
+from bodeb.scoring.evaluate import evaluate
+from bodeb.scoring.metrics import coherence
+from bodeb.scoring.metrics.entailment import sentences
+from bodeb.scoring.options import ScoreOptions
+from bodeb.scoring.reply import Reply
+
+NLI_LABELS = ("NEUTRAL", "entailment", "Contradiction")
+TEXTS = ["Yes.", "I went to the shop and bought some tea.", "No, thank you. Not today.", ""]
+
+
+@pytest.fixture(scope="module")
+def model(base, tmp_path_factory):
+    """The folder of a tiny random classifier with these labels, or of a tiny T5 if there are none."""
+
+    @cache
+    def save(*labels):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(base("gpt2"))
+        tokenizer.pad_token = tokenizer.eos_token
+        torch.manual_seed(0)
+        if labels:
+            sizes = {
+                "hidden_size": 16,
+                "num_hidden_layers": 1,
+                "num_attention_heads": 2,
+                "intermediate_size": 16,
+            }
+            config = transformers.BertConfig(**sizes, initializer_range=1.0, id2label=dict(enumerate(labels)))
+            network = transformers.BertForSequenceClassification(config)
+        else:
+            sizes = {"vocab_size": len(tokenizer), "d_model": 16, "d_ff": 16, "num_layers": 1}
+            config = transformers.T5Config(**sizes, feed_forward_proj="gated-gelu", decoder_start_token_id=0)
+            network = transformers.T5ForConditionalGeneration(config)
+        folder = tmp_path_factory.mktemp("model")
+        network.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return str(folder)
+
+    return save
+
+
+@pytest.fixture
+def tiny_judge(monkeypatch, base, model):
+    monkeypatch.setattr(coherence, "LANGUAGE_MODEL", base("gpt2"))
+    monkeypatch.setattr(coherence, "YES_NO_MODEL", model())
+    monkeypatch.setattr(coherence, "ENCODER", model(*NLI_LABELS))
+
+
+@pytest.fixture
+def rated_pairs(monkeypatch):
+    """A stub classifier that finds entailment in `yes` and contradiction in `no`, and records what it saw."""
+    seen = []
+
+    def logits(self, pairs):
+        seen.extend(pairs)
+        return [np.array([0.5, "yes" in " ".join(pair), "no" in " ".join(pair).split()]) for pair in pairs]
+
+    monkeypatch.setattr(networks.PairClassifier, "logits", logits)
+    return seen
+
+
+def column(replies, metric, **options):
+    return [row[metric] for row in evaluate(replies, [metric], ScoreOptions(**options)).per_reply]
+
+
+def test_sentences():
+    text = 'Mr. Lee left at 9 a.m. today. "Why?" he asked . Fine'
+    assert sentences(text) == ["Mr. Lee left at 9 a.m. today.", '"Why?"', "he asked .", "Fine"]
+
+
+def test_ue_rates_long_sentences_with_the_response_first(model, rated_pairs):
+    context = ("Thank you. I say yes again. They say yes too.", "We say no way . It is quite plain.")
+    options = ScoreOptions(ue_model=model(*NLI_LABELS))
+    scores = evaluate([Reply(context, "R"), Reply(("Too short.",), "R")], ["ue"], options)
+    assert rated_pairs[0] == ("R", "I say yes again.")
+    assert len(rated_pairs) == 4
+    assert (scores.metrics, scores.left_out) == ({"ue": (1 + 1 - 1 + 0) / 4}, {"ue": 1})
+
+
+def test_original_ue_sums_over_the_last_four_turns(model, rated_pairs):
+    replies = [Reply(("no", "yes", "yes. yes.", "maybe", "yes"), "R")]
+    options = {"ue_model": model(*NLI_LABELS), "ue_form": "original", "ue_order": "context-first"}
+    assert column(replies, "ue", **options) == [3]
+    assert rated_pairs[0] == ("yes", "R")
+    assert column(replies, "ue", **options, ue_aggregate="mean") == [0.75]
+
+
+def test_unusable_models_and_devices_are_explained(model, tmp_path):
+    replies = [Reply(("It is a fine day.",), "Yes.")]
+    with pytest.raises(BodebError, match="id2label"):
+        column(replies, "ue", ue_model=model("good", "bad"))
+    with pytest.raises(BodebError, match="Could not load"):
+        column(replies, "ue", ue_model=str(tmp_path))
+    with pytest.raises(BodebError, match="--device cpu"):
+        column(replies, "ue", ue_model=model(*NLI_LABELS), device="abacus")
+
+
+def test_batched_classifier_equals_plain_transformers(model):
+    folder = model(*NLI_LABELS)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    plain = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    pairs = [(first, "It is late.") for first in TEXTS]
+    expected = [plain(**tokenizer(*pair, return_tensors="pt")).logits[0].tolist() for pair in pairs]
+    found = networks.PairClassifier(folder, ScoreOptions(cache=False)).logits(pairs)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_batched_likelihood_equals_the_models_own_loss(base):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base("gpt2"))
+    plain = transformers.AutoModelForCausalLM.from_pretrained(base("gpt2"))
+    pairs = list(zip(TEXTS[::-1], TEXTS[:3], strict=False))
+    found = judges.LanguageModel(base("gpt2"), ScoreOptions(cache=False)).log_likelihoods(pairs)
+    for (prefix, continuation), total, count in zip(pairs, *found, strict=True):
+        start = [tokenizer.eos_token_id, *tokenizer.encode(prefix, add_special_tokens=False)]
+        rest = tokenizer.encode(continuation, add_special_tokens=False)
+        loss = plain(torch.tensor([start + rest]), labels=torch.tensor([[-100] * len(start) + rest])).loss
+        assert (total, count) == pytest.approx((-loss.item() * len(rest), len(rest)), rel=1e-4)
+
+
+def test_a_text_is_run_once_within_and_across_runs(model, monkeypatch, tmp_path):
+    monkeypatch.setenv("BODEB_CACHE", str(tmp_path))
+    rows, forward = [], networks.Encoder._forward
+    monkeypatch.setattr(
+        networks.Encoder, "_forward", lambda *a: rows.append(len(a[1]["input_ids"])) or forward(*a)
+    )
+
+    def embed(texts, labels=NLI_LABELS):
+        return networks.Encoder(model(*labels), ScoreOptions()).embed(texts)
+
+    first = embed(["a", "b", "a"])
+    np.testing.assert_array_equal(embed(["b", "c", "a"])[[2, 0]], first[:2])
+    embed(["a"], ("another", "model"))
+    assert rows == [2, 1, 1]
+
+    (tmp_path / "scores" / "outputs.sqlite").write_text("damaged " * 99)
+    np.testing.assert_allclose(embed(["a"]), first[:1], atol=1e-5)
+
+
+def test_vendi_runs_from_one_to_the_number_of_draws(model, monkeypatch):
+    axes = dict(zip("abc", np.eye(3), strict=True))
+    monkeypatch.setattr(networks.Encoder, "embed", lambda self, texts: [axes[text] for text in texts])
+    replies = [Reply((texts,), text) for texts in ("aaa", "abc", "aab") for text in texts]
+    found = column(replies, "vendi", embedding_model=model(*NLI_LABELS))[::3]
+    assert found == pytest.approx([1, 3, math.exp(-(2 * math.log(2 / 3) + math.log(1 / 3)) / 3)])
+
+
+def test_coherence_is_its_documented_formula_at_any_batch_size(tiny_judge):
+    texts = [*TEXTS, "Tea, tea, tea, tea, tea.", "Would you like tea?", "I would, I would, I do like it."]
+    replies = [Reply(("Hello.", "Would you like tea?"), text) for text in texts]
+    names = ["coherence", "pmi", "sense", "similarity", "originality"]
+    alone = evaluate(replies, names, ScoreOptions(cache=False, batch_tokens=1)).per_reply
+    for row, batched in zip(alone, column(replies, "coherence", cache=False), strict=True):
+        inputs = [math.asinh(row["pmi"]), row["sense"], row["similarity"]]
+        expected = row["originality"] / (1 + math.exp(-coherence.BIAS - np.dot(coherence.WEIGHTS, inputs)))
+        assert batched == pytest.approx(expected, abs=1e-4)
+    assert [row["originality"] for row in alone] == pytest.approx([1, 1, 1, 0, 0, 0, (0.5 - 2 / 7) / 0.4])
+
+
+def test_coherence_with_nothing_for_the_models_to_do(tiny_judge):
+    assert column([Reply(("Well?",), ""), Reply((), "No context.")], "coherence") == [0, None]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "i ' ll see john at the well - known café , ok ? don ' t be late",
+        "I 'll see John at the well-known café , OK ?Do n't be late .",
+        "I’LL SEE JOHN AT THE WELL-KNOWN CAFÉ, OK?\nDON’T BE LATE.",
+    ],
+)
+def test_the_judge_reads_cased_and_tokenised_text_alike(text):
+    assert coherence.tidy(text) == coherence.tidy("I'll see John at the well-known café, OK? Don't be late.")
+
+
+def test_the_real_judge_prefers_the_reply_that_follows():
+    names = (coherence.LANGUAGE_MODEL, coherence.YES_NO_MODEL, coherence.ENCODER)
+    if not all(isinstance(try_to_load_from_cache(name, "model.safetensors"), str) for name in names):
+        pytest.skip("the judge's models have not been downloaded")
+    context = ("I'd like a table for tonight.", "Certainly. For how many people?")
+    texts = [
+        "Four of us, at seven o'clock.",
+        "I don't know.",
+        "My printer has run out of ink.",
+        "so long " * 900,
+    ]
+    good, *bad = column([Reply(context, text) for text in texts], "coherence")
+    assert good > max(bad)
+    varied = " ".join(f"item {number}," for number in range(300))
+    assert 0 <= column([Reply((varied, "<|endoftext|> </s>"), varied[::-1])], "coherence")[0] <= 1

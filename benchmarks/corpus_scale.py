@@ -1,9 +1,10 @@
-"""Time and peak memory of reading a generated corpus as large as Ubuntu's, and a tenth of it.
+"""Time and peak memory of reading and tokenising a generated corpus as large as Ubuntu's, and a tenth of it.
 
     python benchmarks/corpus_scale.py SCRATCH_FOLDER [--dialogues 1850000] [--format tabs|messages|rows]
 
-Each figure is a fresh process that opens the corpus, splits and fingerprints it, and checks it for leaks.
-The folder needs about 2 GB for `tabs` and 4 GB for the others; nothing is left in it.
+Each figure is a fresh process that does what `bodeb train` does before it loads a model: open the corpus, split
+it, check it for leaks, tokenise it for GPT-2 and read a batch.
+The folder needs about 3 GB for `tabs` and 5 GB for the others; nothing is left in it.
 """
 
 import argparse
@@ -22,6 +23,14 @@ from bodeb.corpus import open_corpus
 corpus = open_corpus(sys.argv[1])
 assert corpus.fingerprint and sum(len(corpus.rows(split)) for split in corpus.splits) == int(sys.argv[2])
 corpus.warn_of_leaks("validation")
+
+from bodeb.models.pretrained import load_tokenizer
+from bodeb.models.rendering import Renderer
+from bodeb.training.batches import by_tokens
+from bodeb.training.tokens import tokenise
+renderer = Renderer(load_tokenizer("openai-community/gpt2"))
+for split in ("train", "validation"):
+    assert next(by_tokens(tokenise(corpus, split, renderer, 1024, None), 1024, 0)).read()
 """
 
 

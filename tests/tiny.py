@@ -86,7 +86,7 @@ def save(folder, architecture, **changes):
 
 def plain(folder):
     """As transformers opens it, with none of bodeb's changes."""
-    return AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager").eval()
+    return AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager", use_kernels=False).eval()
 
 
 def stored(folder):

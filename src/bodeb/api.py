@@ -1,6 +1,6 @@
 """The public functions. Their keyword settings are the commands' flags, with underscores for hyphens."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +9,16 @@ from bodeb.bayes.settings import BayesSettings
 from bodeb.corpus import CorpusOptions, open_corpus
 from bodeb.decoding.settings import DecodingSettings, LoadingSettings, ReplySelection
 from bodeb.errors import BodebError
+from bodeb.scoring.options import ScoreOptions
+from bodeb.scoring.replies import as_replies
+from bodeb.scoring.reply import ReplyLayout
 from bodeb.settings import Settings
 from bodeb.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
     from bodeb.dialogue_model import Model
     from bodeb.scoring.evaluate import Scores
+    from bodeb.studies.comparison import Comparison
 
 
 def _grouped(values: dict[str, Any], *groups: type[Settings]) -> list[Any]:
@@ -57,6 +61,16 @@ def generate(
 def evaluate(replies: Any, metrics: Sequence[str] | None = None, **settings: Any) -> "Scores":
     """Score a file of replies, or a list of dicts with `context`, `response` and `reference`."""
     from bodeb.scoring.evaluate import evaluate as score
-    from bodeb.scoring.options import ScoreOptions
 
-    return score(replies, metrics, *_grouped(settings, ScoreOptions))
+    layout, options = _grouped(settings, ReplyLayout, ScoreOptions)
+    return score(as_replies(replies, layout), metrics, options)
+
+
+def compare(
+    systems: Mapping[str, Any] | Sequence[str | Path], metrics: Sequence[str] | None = None, **settings: Any
+) -> "Comparison":
+    """Compare files of replies, or a dict from each system's name to its file or list of replies."""
+    from bodeb.studies.comparing import compare as run
+    from bodeb.studies.comparison import CompareOptions
+
+    return run(systems, metrics, *_grouped(settings, CompareOptions, ScoreOptions, ReplyLayout))

@@ -84,3 +84,12 @@ def test_noise_below_bfloat16_s_resolution_survives(tmp_path):
     draws.use_one(signs)
     got, meant = net(x) - x.double() @ net[0].weight.double().T, x.double() @ noise.T
     assert (got * meant).sum() / meant.square().sum() == pytest.approx(1, abs=0.05)
+
+
+def test_signs_are_the_bits_of_splitmix64(trained):
+    """Stored seeds must keep their draws. Seed 0's first outputs are the generator's published test values."""
+    _, draws = opened(trained("gpt2"))
+    words = (0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4)
+    assert draws.signs([0])[0, :128].tolist() == [
+        2 * (word >> i & 1) - 1 for word in words for i in range(64)
+    ]

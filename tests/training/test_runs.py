@@ -163,7 +163,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tmp_path,
     bodeb.train(sample, tmp_path / "whole", **settings)
     with monkeypatch.context() as patch:
         before_update(patch, 3, lambda learner: learner.network.stock.lm_head.weight.data.fill_(math.nan))
-        with pytest.raises(BodebError, match="not finite at step 4. The checkpoint of step 2 is kept"):
+        with pytest.raises(BodebError, match=r"not finite at step 4\. The checkpoint of step 2 is kept"):
             bodeb.train(sample, tmp_path / "broken", **settings)
     bodeb.train(sample, tmp_path / "broken", **settings)
     tiny.assert_same_weights(tmp_path / "whole", tmp_path / "broken")

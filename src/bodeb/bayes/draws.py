@@ -7,11 +7,9 @@ The noise seed fixes one matrix D = sigma * eps for each layer. A row's seed fix
 The means are never changed, and nothing here reads global random state.
 """
 
-import hashlib
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -46,6 +44,29 @@ class Rows:
     """The same for the layers that run only where logits are wanted."""
 
 
+def _random_signs(seeds: list[int], width: int, like: Tensor) -> Tensor:
+    """The bits of each seed's SplitMix64 stream. Integer arithmetic gives the same on every device and version."""
+
+    def signed(constant: int) -> int:
+        return (constant + 2**63) % 2**64 - 2**63
+
+    def mixed(z: Tensor) -> Tensor:
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            z = (z ^ ((z >> shift) & ((1 << (64 - shift)) - 1))) * signed(factor)
+        return z
+
+    starts = mixed(torch.tensor([signed(seed) for seed in seeds], device=like.device))
+    counts = torch.arange(1, width // 64 + 1, device=like.device)
+    octets = mixed(starts[:, None] + counts * signed(0x9E3779B97F4A7C15)).view(torch.uint8)
+    bits = (octets[..., None] >> torch.arange(8, dtype=torch.uint8, device=like.device)) & 1
+    return bits.flatten(1).to(like.dtype).mul_(2).sub_(1)
+
+
+def _kept_in(buffer: Tensor | None, value: Tensor) -> Tensor:
+    """A CUDA graph goes on reading the memory that it recorded, so a new draw must overwrite the old."""
+    return value if buffer is None else buffer.copy_(value)
+
+
 class Draws:
     """Gives a network's Bayesian layers a `forward` that applies the current draws, or none."""
 
@@ -53,6 +74,7 @@ class Draws:
         self._scales = scales
         self._noise_seed: int | None = None
         self._rows: Rows | None = None
+        self._one: Tensor | None = None
         self._dense = False
         self._layers: list[_NoisyLayer] = []
         self.width = 0
@@ -66,20 +88,27 @@ class Draws:
                 )
             layer: Layer = modules[name]
             inputs, outputs = in_by_out(layer, layer.weight).shape
-            middle, end = self.width + inputs, self.width + inputs + outputs
-            self._layers.append(_NoisyLayer(name, layer, slice(self.width, middle), slice(middle, end)))
-            self.width = end
+            self._layers.append(_NoisyLayer(name, layer, self._allot(inputs), self._allot(outputs)))
             layer.forward = partial(self._forward, self._layers[-1])
 
+    def _allot(self, signs: int) -> slice:
+        """Each vector starts on a multiple of 64, which lets a GPU read it with wide loads."""
+        start = self.width
+        self.width += -(-signs // 64) * 64
+        return slice(start, start + signs)
+
+    @torch.inference_mode()
     def set_noise(self, noise_seed: int) -> None:
         """Make D. The normals come from the CPU's generator, so that every device gets the same draw."""
         if noise_seed == self._noise_seed:
             return
         self._noise_seed = None
         for noisy in self._layers:
-            noisy.weight_noise = self._noise(f"{noisy.name}.weight", noisy.layer.weight, noise_seed)
+            weight = self._noise(f"{noisy.name}.weight", noisy.layer.weight, noise_seed)
+            noisy.weight_noise = _kept_in(noisy.weight_noise, weight)
             if noisy.layer.bias is not None:
-                noisy.bias_noise = self._noise(f"{noisy.name}.bias", noisy.layer.bias, noise_seed)
+                bias = self._noise(f"{noisy.name}.bias", noisy.layer.bias, noise_seed)
+                noisy.bias_noise = _kept_in(noisy.bias_noise, bias)
         self._noise_seed = noise_seed
 
     def _noise(self, name: str, mean: Tensor, noise_seed: int) -> Tensor:
@@ -91,25 +120,21 @@ class Draws:
 
     def signs(self, seeds: list[int]) -> Tensor:
         """(len(seeds), width) of +1 and -1, on the network's device."""
-        like = self._layers[0].layer.weight
-        packed = b"".join(hashlib.shake_128(str(seed).encode()).digest(-(-self.width // 8)) for seed in seeds)
-        octets = (
-            torch.from_numpy(np.frombuffer(packed, np.uint8).copy()).to(like.device).view(len(seeds), -1, 1)
-        )
-        bits = (octets >> torch.arange(8, dtype=torch.uint8, device=like.device)) & 1
-        return bits.flatten(1)[:, : self.width].to(like.dtype).mul_(2).sub_(1)
+        return _random_signs(seeds, self.width, self._layers[0].layer.weight)
 
     def use_rows(self, rows: Rows | None) -> None:
         """Apply a draw for each row, or with None the mean."""
         self._rows, self._dense = rows, False
 
+    @torch.inference_mode()
     def use_one(self, signs: Tensor) -> None:
         """Apply one draw, (width,), to everything. Made dense, it costs nothing more for each token."""
-        self.use_rows(Rows(signs[None]))
+        self._one = _kept_in(self._one, signs.clone())
+        self.use_rows(Rows(self._one[None]))
         if signs.dtype != torch.float32:
             return  # mean + noise in bfloat16 would round small noise away
         for noisy in self._layers:
-            noisy.dense = self._made_dense(noisy, signs)
+            noisy.dense = self._made_dense(noisy, signs, *(noisy.dense or ()))
         self._dense = True
 
     def dense_parameters(self, signs: Tensor) -> dict[str, Tensor]:
@@ -117,23 +142,25 @@ class Draws:
         drawn = {}
         for noisy in self._layers:
             weight, bias = self._made_dense(noisy, signs)
-            drawn[f"{noisy.name}.weight"] = weight.clone()
+            drawn[f"{noisy.name}.weight"] = weight
             if bias is not None:
                 drawn[f"{noisy.name}.bias"] = bias
         return drawn
 
     @staticmethod
     @torch.inference_mode()
-    def _made_dense(noisy: _NoisyLayer, signs: Tensor) -> tuple[Tensor, Tensor | None]:
+    def _made_dense(
+        noisy: _NoisyLayer, signs: Tensor, weight: Tensor | None = None, bias: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
         layer, s, r = noisy.layer, signs[noisy.inputs], signs[noisy.outputs]
         assert noisy.weight_noise is not None
-        weight = noisy.dense[0] if noisy.dense else torch.empty_like(layer.weight)
+        weight = torch.empty_like(layer.weight) if weight is None else weight
         of_rows, of_columns = (r, s) if isinstance(layer, nn.Linear) else (s, r)
         for out, mean, noise, row_signs in in_blocks(
             weight, layer.weight, noisy.weight_noise, of_rows[:, None]
         ):
             torch.addcmul(mean, noise * of_columns, row_signs, out=out)
-        return weight, None if noisy.bias_noise is None else layer.bias + noisy.bias_noise * r
+        return weight, None if noisy.bias_noise is None else _kept_in(bias, layer.bias + noisy.bias_noise * r)
 
     def _forward(self, noisy: _NoisyLayer, x: Tensor) -> Tensor:
         layer, rows = noisy.layer, self._rows

@@ -27,7 +27,7 @@ class _Draw(torch.autograd.Function):
         return drawn
 
     @staticmethod
-    def backward(ctx: Any, to_mean: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, to_mean: Tensor) -> tuple[Tensor | None, ...]:
         # The drawn weight feeds one product, so its gradient is ours to overwrite.
         to_mean = to_mean.contiguous()
         to_rho = torch.empty_like(to_mean)

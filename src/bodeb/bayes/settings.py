@@ -1,6 +1,6 @@
 """What is Bayesian, how wide it starts, and what it is pulled towards."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -14,8 +14,8 @@ class BayesSettings(Settings):
     """A method sets its own defaults (`bodeb.models.methods`); those shown here are `bodeb-m`'s."""
 
     layers: tuple[Role, ...] = Field(("attn", "fc", "head"), min_length=1)
-    """The layers that become Gaussian: query, key and value (attn), the first feed-forward layer (fc), both
-    output projections (proj) and the LM head (head). `moped` takes all four."""
+    """The layers that become Gaussian, with commas between: query, key and value (attn), the first
+    feed-forward layer (fc), both output projections (proj) and the LM head (head). `moped` takes all four."""
     layer_pattern: tuple[str, ...] = ()
     """ROLE=GLOB, such as `attn=*.Wqkv`: the modules that play a role in an architecture bodeb does not know."""
     block_probability: float = Field(1.0, gt=0, le=1)
@@ -37,6 +37,12 @@ class BayesSettings(Settings):
     the replies in an update (tensor-mean, the default of `moped`)."""
     kl_weight: float = Field(1.0, ge=0)
     """Multiplies the scaled KL."""
+
+    @field_validator("layers", mode="before")
+    @classmethod
+    def _split_at_commas(cls, layers: Any) -> Any:
+        listed = [layers] if isinstance(layers, str) else layers
+        return tuple(role.strip().lower() for entry in listed for role in str(entry).split(","))
 
     @field_validator("layer_pattern")
     @classmethod

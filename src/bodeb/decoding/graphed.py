@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bodeb.decoding.rows import Job, Row
-from bodeb.models.attention import AttentionLayer, Sequences, attend
+from bodeb.models.attention import AttentionLayer, Sequences, any_shape_kernels, attend
 
 _STEPS_BETWEEN_SYNCS = 8
 _SHORTEST_SPAN = 128
@@ -135,4 +135,5 @@ class GraphedRunner:
         keys, values = self._cache[layer.index][:, :, :, : behind.shape[-1]]
         # With one query a row, heads that share a key can stand in for a sequence of queries.
         queries = q.transpose(0, 1).unflatten(1, (len(k), -1))
-        return attend(layer, queries, keys, values, masks[layer.window]).flatten(1, 2)
+        with any_shape_kernels():
+            return attend(layer, queries, keys, values, masks[layer.window]).flatten(1, 2)

@@ -103,8 +103,8 @@ class StockRunner(_Stepwise):
     def _row_logits(self, row: Row) -> Tensor:
         job, state = self._job, self._states[row]
         job.assign_draws(None, job.tensor([row.slot]))
-        # A model that returns no cache that we know of reads the whole row again.
-        ids = row.tokens[-1:] if state.cache else row.request.prompt + row.tokens
-        output = job.network.stock(input_ids=job.tensor(ids)[None], use_cache=True, **(state.cache or {}))
-        state.cache = {name: output[name] for name in ("cache", "past_key_values") if name in list(output)}
+        # A model that returns no cache reads the whole row again.
+        ids = row.request.prompt + row.tokens if state.cache is None else row.tokens[-1:]
+        output = job.network.stock(input_ids=job.tensor(ids)[None], use_cache=True, cache=state.cache)
+        state.cache = output.get("cache")
         return output.logits[0, -1]

@@ -3,11 +3,13 @@
 Shapes: queries are (heads, tokens, dim); keys and values (kv heads, tokens, dim); results (tokens, heads, dim).
 """
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 
@@ -22,6 +24,11 @@ class AttentionLayer:
 
 class Attention(Protocol):
     def __call__(self, layer: AttentionLayer, q: Tensor, k: Tensor, v: Tensor) -> Tensor: ...
+
+
+def any_shape_kernels() -> AbstractContextManager[None]:
+    """On a GPU, every fused kernel but cuDNN's, which is planned afresh for each new shape."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 def attend(layer: AttentionLayer, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None) -> Tensor:
@@ -70,5 +77,6 @@ class Sequences:
             grid = t.new_zeros(len(self.lengths) * longest, t.shape[0], t.shape[2])
             return grid.index_copy_(0, places, t.transpose(0, 1)).unflatten(0, (-1, longest)).transpose(1, 2)
 
-        result = _attend_causally(layer, spread(q), spread(k), spread(v))
+        with any_shape_kernels():
+            result = _attend_causally(layer, spread(q), spread(k), spread(v))
         return result.transpose(1, 2).flatten(0, 1).index_select(0, places)

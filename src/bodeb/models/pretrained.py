@@ -65,7 +65,11 @@ def load_config(source: str) -> Any:
 
 def load_network(source: str, dtype: torch.dtype | str) -> PreTrainedModel:
     with _opening(source):
-        network, report = AutoModelForCausalLM.from_pretrained(source, dtype=dtype, output_loading_info=True)
+        # Kernels from the hub need a connection, and a fused one could bypass a Bayesian layer.
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            source, dtype=dtype, use_kernels=False, output_loading_info=True
+        )
+        network, report = loaded
         # transformers would carry on with random values in their place.
         if missing := sorted(report["missing_keys"]):
             raise BodebError(f"{source}: the weights lack {missing[0]}. Give a whole causal language model.")

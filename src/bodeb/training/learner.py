@@ -69,8 +69,7 @@ class Learner:
         if settings.dropout is not None:
             _set_dropout(stock, settings.dropout)
         if settings.activation_checkpointing:
-            # transformers renamed it within version 5.
-            getattr(stock, "activation_checkpointing_enable", stock.gradient_checkpointing_enable)()
+            stock.activation_checkpointing_enable()
         self.network = Network(stock.to(processes.device))
         sites = find_sites(stock, bayes, settings.seed) if bayes else []
         self._adapters = Adapters(stock, settings.lora_rank) if settings.lora_rank else None

@@ -70,7 +70,7 @@ class Loop:
             _deferred_interrupts() as asked_to_stop,
             progress_bar(counted=False, shown=self.processes.is_main) as bar,
         ):
-            task = bar.add_task("Training", total=1.0, completed=progress.share_spent(settings))
+            task = bar.add_task("Training", total=1.0)
             while not progress.is_over(settings):
                 nll = self._update(next(updates))
                 # Every process follows the first one's clock, and stops if any was asked to.

@@ -109,12 +109,9 @@ def tokenise(
             ):
                 for one in _sequences(iter(corpus.dialogues(split)), renderer, limit, system):
                     replies = len(reply_starts(one.scored, one.ids, renderer.separators))
-                    tokens_file.write(
-                        (one.ids | one.scored.astype(np.int64) << _SCORED_BIT).astype(np.uint32)
-                    )
-                    index_file.write(
-                        np.array([len(one.ids), replies, np.count_nonzero(one.scored)], np.uint32)
-                    )
+                    flagged = one.ids | one.scored.astype(np.int64) << _SCORED_BIT
+                    tokens_file.write(flagged.astype(np.uint32).tobytes())
+                    index_file.write(np.array([len(one.ids), replies, one.scored.sum()], np.uint32).tobytes())
                 if not tokens_file.tell():
                     raise BodebError(
                         f"{corpus.name}: the {split} split has no reply to predict. Add dialogues."

@@ -1,0 +1,38 @@
+"""`bodeb demo`."""
+
+import shlex
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+
+from bodeb.scoring.catalog import format_score
+from bodeb.terminal import printable, stdout
+
+_SHOWN = 8
+
+
+def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
+    """Train briefly on a bundled, model-written sample, then compare greedy and Bayesian replies.
+
+    Parameters
+    ----------
+    out
+        The folder for the model and its replies.
+    base
+        Another model to start from.
+    """
+    from bodeb.demo import METRICS, run_demo
+
+    systems = run_demo(out, base)
+    names = [system.name for system in systems]
+    rows = list(zip(*(system.replies for system in systems), strict=True))
+    replies = Table("Last turn", *names, box=box.SIMPLE_HEAD, leading=1, pad_edge=False)
+    for row in rows[:: len(rows) // _SHOWN][:_SHOWN]:
+        replies.add_row(printable(row[0].context[-1]), *(printable(reply.response) for reply in row))
+    scores = Table("", *METRICS, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for system in systems:
+        scores.add_row(system.name, *(format_score(name, system.scores.metrics[name]) for name in METRICS))
+    stdout.print(replies, scores)
+    stdout.print(f"Scored on {len(rows)} model-written contexts: an illustration, too few to be evidence.")
+    stdout.print(printable(f"Talk to it: bodeb chat {shlex.quote(str(out / 'model'))}"), soft_wrap=True)

@@ -22,6 +22,7 @@ from bodeb.models.network import Network
 from bodeb.models.rendering import Conversation, Renderer
 from bodeb.models.windows import fit_prompt
 from bodeb.seeds import derive_seed
+from bodeb.stock import choose_device
 
 Turns = str | Sequence[str]
 
@@ -78,7 +79,7 @@ def _checked(context: Turns) -> list[str]:
 
 def load_model(source: str | Path, loading: LoadingSettings) -> Model:
     name, folder = str(source), Path(source)
-    device = pretrained.choose_device(loading.device)
+    device = choose_device(loading.device)
     card = read_card(folder)
     if card and card.method not in METHODS:
         raise BodebError(f"{folder}: this bodeb does not know the method {card.method!r}. Upgrade bodeb.")

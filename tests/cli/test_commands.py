@@ -47,7 +47,10 @@ def test_train_generate_evaluate(run, base, sample, tmp_path):
     status, printed, _ = run("evaluate", replies, "--metrics", "dist1,nasl", "--json")
     assert (status, json.loads(printed)["metrics"]) == (0, bodeb.evaluate(written, ["dist1", "nasl"]).metrics)
     compared = bodeb.compare({"ours": replies}, ["nasl"], controls=["echo"])
-    assert compared.systems["ours"].scores["nasl"].value == bodeb.evaluate(written[::2], ["nasl"]).metrics["nasl"]
+    assert (
+        compared.systems["ours"].scores["nasl"].value
+        == bodeb.evaluate(written[::2], ["nasl"]).metrics["nasl"]
+    )
 
 
 @pytest.mark.parametrize("kept", [0, 1, 12, 700, -1, None])
@@ -123,7 +126,7 @@ def test_the_demo_shows_both_systems_and_can_be_run_again(run, base, tmp_path):
         (["--layers", "attention"], "attn"),
         (["--scratch", "big"], "LAYERSxWIDTH"),
         (["--context-limit", "999"], "128 positions"),
-        (["--device", "abacus"], "--device abacus"),
+        (["--device", "abacus"], "no device 'abacus'"),
         (["--rendering", "chat"], "no chat template"),
     ],
 )

@@ -1,7 +1,5 @@
 """`bodeb compare`."""
 
-import io
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
@@ -70,8 +68,6 @@ def compare(
     if side_by_side:
         write_text(side_by_side, replies_csv(comparison))
         log.info(f"Wrote {side_by_side}")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no arrows
     format = "json" if as_json else format
     if format != "table":
         print(comparison.render(format), end="")

@@ -1,5 +1,6 @@
 """The `bodeb` command: the table of subcommands, and errors without tracebacks."""
 
+import io
 import logging
 import os
 import sys
@@ -43,6 +44,10 @@ def _app() -> App:
     return app
 
 
+def _discard_stdout() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _fail(message: str, status: int = 1) -> NoReturn:
     stderr.print(printable(message), soft_wrap=True)
     sys.exit(status)
@@ -52,15 +57,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         # Read once, when torch starts. Large tensors then take 512 times fewer page faults.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot carry every character
     log.handlers = [_StderrHandler()]
     log.setLevel(logging.INFO)
+    if os.environ.get("LOCAL_RANK") and os.environ.get("RANK", "0") != "0":  # one process speaks for all
+        log.setLevel(logging.ERROR)
+        _discard_stdout()
     try:
         _app()(arguments)
     except BodebError as error:
         _fail(f"error: {error}")
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_stdout()
         sys.exit(141)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""

@@ -57,7 +57,7 @@ class ReplySelection(Settings):
 
 
 class LoadingSettings(Settings):
-    device: str | None = None
-    """Such as cpu or cuda:1. By default an accelerator if there is one."""
+    device: str = "auto"
+    """Such as cpu, cuda:1 or mps. `auto` takes CUDA when it is there."""
     dtype: Literal["float32", "bfloat16"] | None = None
     """By default float32 on a CPU, and elsewhere the type in which the model was saved."""

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedModel
-from transformers.activations import NewGELUActivation
 
 from bodeb.models.attention import Attention, AttentionLayer, Sequences
+from bodeb.stock import fuse_gelu
 
 _PACKABLE = {
     "gpt2",
@@ -59,9 +59,7 @@ class Network(nn.Module):
         self._route = _Route()
         self._wanted: Tensor | None = None
         modules: list[Any] = list(stock.modules())
-        for module in modules:
-            if isinstance(getattr(module, "act", None), NewGELUActivation):
-                module.act = nn.GELU("tanh")  # the same function, in one pass instead of eight
+        fuse_gelu(stock)
         self.blocks = [
             module for module in modules if type(module).__name__ in (stock._no_split_modules or ())
         ]

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPT2Config, PreTrainedModel
 
 from bodeb.errors import BodebError
 from bodeb.models.folder import CARD, CHECKPOINT
+from bodeb.stock import NO_HUB_KERNELS, quietly
 
 DEFAULT_CONTEXT_LIMIT = 1024
 _SIZES = {"117M": "12x768x12", "345M": "24x1024x16"}
@@ -30,19 +30,15 @@ def _opening(source: str) -> Iterator[None]:
         )
     if not folder.exists() and (folder.is_absolute() or source.startswith(".") or _inside_a_folder(folder)):
         raise BodebError(f"{source}: there is no such model folder. Check the path.")
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     try:
-        yield
+        with quietly():
+            yield
     except BodebError:
         raise
     except Exception as error:  # the hub client, safetensors and tokenizers each raise their own
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         fix = "Copy the whole folder again." if folder.exists() else "Check the name and the connection."
         raise BodebError(f"{source}: cannot be opened as a causal language model ({cause}). {fix}") from None
-    finally:
-        transformers.logging.set_verbosity(verbosity)
 
 
 def _inside_a_folder(path: Path) -> bool:
@@ -65,9 +61,8 @@ def load_config(source: str) -> Any:
 
 def load_network(source: str, dtype: torch.dtype | str) -> PreTrainedModel:
     with _opening(source):
-        # Kernels from the hub need a connection, and a fused one could bypass a Bayesian layer.
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            source, dtype=dtype, use_kernels=False, output_loading_info=True
+            source, dtype=dtype, output_loading_info=True, **NO_HUB_KERNELS
         )
         network, report = loaded
         # transformers would carry on with random values in their place.
@@ -104,12 +99,3 @@ def choose_context_limit(config: Any, asked: int | None) -> int:
     if asked and positions and asked > positions:
         raise BodebError(f"--context-limit {asked} is more than the model's {positions} positions. Lower it.")
     return asked or min(positions or DEFAULT_CONTEXT_LIMIT, DEFAULT_CONTEXT_LIMIT)
-
-
-def choose_device(asked: str | None) -> torch.device:
-    if asked is None:
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        return torch.empty(0, device=asked).device
-    except (RuntimeError, AssertionError):
-        raise BodebError(f"--device {asked} is not available here. Use cpu, or leave the flag out.") from None

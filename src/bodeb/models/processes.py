@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from bodeb.models.network import Network
-from bodeb.models.pretrained import choose_device
+from bodeb.stock import choose_device
 
 
 def gather(tensor: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ def placed_like(whole: Tensor, parameter: Tensor) -> Tensor:
 
 
 class Processes:
-    def __init__(self, device: str | None, shard: bool = False) -> None:
+    def __init__(self, device: str, shard: bool = False) -> None:
         chosen = choose_device(device)
         several = int(os.environ.get("WORLD_SIZE", 1)) > 1
         # Accelerate shards only on GPUs, so its flag is honoured with PyTorch's `fully_shard`.

@@ -13,12 +13,12 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 import transformers
-from transformers.activations import NewGELUActivation
 
 from bodeb.errors import BodebError
 from bodeb.scoring.measurement import Values
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.output_cache import OutputCache, Texts
+from bodeb.stock import NO_HUB_KERNELS, choose_device, fuse_gelu, quietly
 from bodeb.terminal import progress_bar
 
 Encoded = dict[str, list[int]]
@@ -34,7 +34,7 @@ class Network:
         self.name = name
         self._options = options
         self._max_tokens = max_tokens
-        self._device = _device(options.device)
+        self._device = choose_device(options.device)
         with self._loading():
             self._config = transformers.AutoConfig.from_pretrained(name)
             self.identity = f"{name}@{_revision(name)}"
@@ -89,31 +89,22 @@ class Network:
     @cached_property
     def _model(self) -> Any:
         with self._loading():
-            model = getattr(transformers, self._auto_class).from_pretrained(self.name, dtype=torch.float32)
-        # GPT-2 and T5 spell GELU out in eight passes over memory; torch has the same function in one.
-        for path, module in list(model.named_modules()):
-            if isinstance(module, NewGELUActivation):
-                model.set_submodule(path, torch.nn.GELU(approximate="tanh"))
+            model = getattr(transformers, self._auto_class).from_pretrained(
+                self.name, dtype=torch.float32, **NO_HUB_KERNELS
+            )
+        fuse_gelu(model)
         return model.to(self._device).eval()
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
-        """Silence the list of unused weights, which is expected here, and explain a failure."""
-        logging = transformers.logging
-        verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
         try:
-            yield
+            with quietly():
+                yield
         except (OSError, ValueError) as error:
             raise BodebError(
                 f"Could not load the scoring model {self.name}: {str(error).splitlines()[0]} "
                 "Check the name and the network. `--metrics words` needs no model."
             ) from None
-        finally:
-            logging.set_verbosity(verbosity)
-            if had_bars:
-                logging.enable_progress_bar()
 
 
 class PairClassifier(Network):
@@ -151,15 +142,6 @@ def _batches(lengths: dict[Texts, int], budget: int) -> Iterator[list[Texts]]:
         size = max(budget // lengths[ordered[start]], 1)
         yield ordered[start : start + size]
         start += size
-
-
-def _device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError):
-        raise BodebError(f"There is no device {name!r} here. Try --device cpu, or leave it out.") from None
 
 
 def _revision(name: str) -> str:

@@ -18,6 +18,7 @@ from bodeb.models.methods import METHODS
 from bodeb.models.network import Network
 from bodeb.models.processes import Processes, gather, placed_like
 from bodeb.seeds import derive_seed
+from bodeb.stock import quietly
 from bodeb.training.adapters import Adapters
 from bodeb.training.batches import micro_batches
 from bodeb.training.loss import summed_nll
@@ -173,6 +174,7 @@ class Learner:
         if self._adapters:
             weights = self._adapters.merged(weights, gather)
         scales = self.posterior.stored_scales(gather) if self.posterior else None
-        stock.save_pretrained(folder, state_dict=weights, is_main_process=self._processes.is_main)
+        with quietly():
+            stock.save_pretrained(folder, state_dict=weights, is_main_process=self._processes.is_main)
         if scales and self._processes.is_main:
             save_file({name: scale.detach() for name, scale in scales.items()}, folder / SCALES)

@@ -69,8 +69,8 @@ class TrainingSettings(Settings):
     """Recompute activations in the backward pass, to save memory."""
     shard: bool = False
     """Over several processes, shard the model (FSDP) instead of copying it (DDP)."""
-    device: str | None = None
-    """Such as cpu or cuda:1. By default an accelerator if there is one."""
+    device: str = "auto"
+    """Such as cpu, cuda:1 or mps. `auto` takes CUDA when it is there."""
     dtype: Literal["float32", "bfloat16"] | None = None
     """The arithmetic. By default bfloat16 on a GPU that has it. What is trained stays float32."""
 

@@ -93,5 +93,5 @@ def stored(folder):
     return {name: t for path in sorted(folder.glob("*.safetensors")) for name, t in load_file(path).items()}
 
 
-def assert_same_weights(one, other, tolerance=0.0):
-    torch.testing.assert_close(stored(one), stored(other), rtol=0, atol=tolerance)
+def assert_same_weights(one, other):
+    torch.testing.assert_close(stored(one), stored(other), rtol=0, atol=0)

@@ -8,6 +8,7 @@ import time
 import psutil
 import pytest
 import tiny
+import torch
 
 import bodeb
 
@@ -20,6 +21,15 @@ def launch(*arguments):
     return subprocess.Popen(
         [*torchrun, *rendezvous, "-m", "bodeb", *map(str, arguments)], stderr=subprocess.PIPE, text=True
     )
+
+
+def comparable(folder):
+    """Attention ignores the keys' bias, so its gradient is rounding error alone, which Adam then scales up."""
+    weights = tiny.stored(folder)
+    for name, tensor in weights.items():
+        if name.endswith("c_attn.bias"):
+            tensor.view(3, -1)[1] = 0
+    return weights
 
 
 def finish(process):
@@ -47,7 +57,7 @@ def test_two_processes_match_one_and_resume_after_one_is_killed(
         process.communicate(timeout=300)
     assert "Resuming from step" in finish(launch("train", sample, "--out", out, *flags))
     # Twelve updates move a weight by up to 1e-3; a different order of summing leaves far less.
-    tiny.assert_same_weights(tmp_path / "one", out, tolerance=3e-5)
+    torch.testing.assert_close(comparable(tmp_path / "one"), comparable(out), rtol=0, atol=3e-5)
 
 
 def test_two_processes_write_the_replies_that_one_does(tmp_path, trained, sample):

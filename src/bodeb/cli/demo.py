@@ -34,5 +34,8 @@ def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
     for system in systems:
         scores.add_row(system.name, *(format_score(name, system.scores.metrics[name]) for name in METRICS))
     stdout.print(replies, scores)
-    stdout.print(f"Scored on {len(rows)} model-written contexts: an illustration, too few to be evidence.")
+    stdout.print(
+        f"Scored on {len(rows)} model-written contexts, with twice the paper's noise. "
+        "This is an illustration, too small to be evidence."
+    )
     stdout.print(printable(f"Talk to it: bodeb chat {shlex.quote(str(out / 'model'))}"), soft_wrap=True)

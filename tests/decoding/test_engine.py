@@ -92,10 +92,11 @@ def test_the_noise_seed_is_stored_and_can_be_overridden(trained):
 def test_streamed_pieces_add_up_to_the_reply(trained, architecture):
     """A random model writes broken UTF-8, which is the hard case."""
     model = bodeb.load(trained(architecture))
-    for context in CONTEXTS:
-        pieces = list(model.stream(context, max_new_tokens=20, temperature=1))
-        assert len(pieces) > 1
+    streams = [list(model.stream(context, max_new_tokens=20, temperature=1)) for context in CONTEXTS]
+    for context, pieces in zip(CONTEXTS, streams, strict=True):
         assert "".join(pieces) == model.reply(context, max_new_tokens=20, temperature=1)
+    # A GPU reports several tokens at a time, so a short reply may come whole.
+    assert sum(len(pieces) > 1 for pieces in streams) > len(streams) / 2
 
 
 def test_a_stream_that_another_call_overtook_says_so(trained):

@@ -89,8 +89,11 @@ def test_the_noise_seed_is_stored_and_can_be_overridden(trained):
 
 
 @BOTH
-def test_streamed_pieces_add_up_to_the_reply(trained, architecture):
+@pytest.mark.parametrize("in_bursts", [False, True])
+def test_streamed_pieces_add_up_to_the_reply(trained, architecture, in_bursts, monkeypatch):
     """A random model writes broken UTF-8, which is the hard case."""
+    if in_bursts:
+        monkeypatch.setattr(Engine, "_runner", lambda self, job: GraphedRunner(job))
     model = bodeb.load(trained(architecture))
     streams = [list(model.stream(context, max_new_tokens=20, temperature=1)) for context in CONTEXTS]
     for context, pieces in zip(CONTEXTS, streams, strict=True):

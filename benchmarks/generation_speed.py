@@ -139,18 +139,15 @@ def corpus(rivals: Rivals) -> None:
     rivals.ours(prompts[:2], 2, exactly=False)
     rivals.generate(prompts[:2], 2, exactly=False, batch=2)
     peer = {"exactly": False, "batch": PEER_BATCH}
-    harness.race(
-        f"{len(prompts):,} test contexts, at most {CAP} new tokens",
-        "replies",
-        {
-            "a draw per context": ours,
-            f"deterministic generate, batch {PEER_BATCH}": lambda n: rivals.generate(shares[n], CAP, **peer),
-            "the same, contexts sorted by length": lambda n: rivals.generate(
-                sorted(shares[n], key=len), CAP, **peer
-            ),
-        },
-        len(shares),
-    )
+    runs = {
+        "a draw per context": ours,
+        f"deterministic generate, batch {PEER_BATCH}": lambda n: rivals.generate(shares[n], CAP, **peer),
+    }
+    if options.also_sorted:
+        runs["the same, contexts sorted by length"] = lambda n: rivals.generate(
+            sorted(shares[n], key=len), CAP, **peer
+        )
+    harness.race(f"{len(prompts):,} test contexts, at most {CAP} new tokens", "replies", runs, len(shares))
     print(rivals.bound(len(prompts), sum(map(len, prompts)), sum(written)))
 
 
@@ -172,6 +169,7 @@ ROWS = {"draws": draws, "corpus": corpus, "chat": chat}
 if __name__ == "__main__":
     flags = harness.parser(__doc__, ROWS)
     flags.add_argument("--contexts", type=int, default=1000)
+    flags.add_argument("--also-sorted", action="store_true", help="also time the peer on sorted contexts")
     arguments = flags.parse_args()
     torch.backends.cuda.enable_cudnn_sdp(False)  # or `generate` would plan a kernel for every new length
     with harness.bayesian_folder(arguments) as model_folder:

@@ -18,10 +18,16 @@ COMMANDS = {
     "demo": "Train briefly on a bundled sample, then compare greedy and Bayesian replies.",
     "data": "Describe and audit a corpus.",
     "train": "Train a dialogue model. The same command again resumes.",
+    "convert": "Make a model Bayesian, with no training.",
+    "calibrate": "Choose a model's decoding on validation dialogues, and store it.",
     "generate": "Reply to a corpus's test contexts.",
     "evaluate": "Score replies from any system.",
     "compare": "Compare systems, with intervals, significance and a report.",
+    "study": "Run a whole experiment from a recipe. The same command again resumes.",
     "chat": "Talk to a model in the terminal.",
+    "serve": "Serve a model through OpenAI's API, with a chat page.",
+    "rate": "Have people rate two or more systems' replies, blind.",
+    "export": "Write the mean or one draw as a plain Hugging Face model.",
 }
 
 

@@ -36,6 +36,10 @@ class ModelCard(BaseModel):
     corpus_fingerprint: str = ""
     settings: dict[str, Any] = {}
     training: dict[str, Any] = {}
+    decoding: dict[str, Any] = {}
+    """Decoding settings that stand when a caller gives none, such as a searched `top_k`."""
+    calibration: dict[str, Any] = {}
+    """What `bodeb calibrate` measured."""
 
     @property
     def identity(self) -> str:

@@ -1,11 +1,13 @@
-"""The training methods, and the Bayesian settings that each one implies."""
+"""The training methods, and the settings that each one takes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
 from bodeb.bayes.settings import ROLES, BayesSettings
 from bodeb.errors import BodebError
+from bodeb.models.baselines.settings import BaselineSettings
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,23 @@ class Method:
     """A family of `bodeb.bayes.priors.make_prior`, or None for ordinary weights."""
     unused: tuple[str, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)
+    baseline: str = ""
+    """For a baseline, its MODULE.CLASS in `bodeb.models.baselines`."""
+    takes: tuple[str, ...] = ()
+    """The fields of `BaselineSettings` that it uses."""
 
+    @property
+    def from_scratch(self) -> bool:
+        """Whether it has a vocabulary and a network of its own, in place of a causal language model's."""
+        return "vocabulary" in self.takes
+
+
+def _baseline(network: str, *takes: str) -> Method:
+    return Method(None, tuple(BayesSettings.model_fields), baseline=network, takes=("size", *takes))
+
+
+_SCRATCH = ("vocabulary", "vocabulary_size")
+_LATENT = ("annealing", "latent_kl_weight", "importance_samples")
 
 METHODS = {
     "finetune": Method(None, tuple(BayesSettings.model_fields)),
@@ -25,22 +43,48 @@ METHODS = {
         ("alpha", "schedule", "head_position", "eta", "mixture"),
         {"layers": ROLES, "kl_scaling": "tensor-mean", "schedule": "none"},
     ),
+    "cvae": _baseline("cvae.Cvae", *_LATENT),
+    "ua-cvae": _baseline("ua_cvae.UaCvae", *_LATENT, "variant"),
+    "transformer": _baseline("transformer.Transformer", *_SCRATCH),
+    "gvt": _baseline("gvt.Gvt", *_SCRATCH, *_LATENT, "pretraining"),
+    "svt": _baseline("svt.Svt", *_SCRATCH, *_LATENT, "pretraining"),
+    "rl-transformer": _baseline("rl_transformer.RlTransformer", *_SCRATCH),
+    "hred": _baseline("hred.Hred", *_SCRATCH),
+    "vhred": _baseline("vhred.Vhred", *_SCRATCH, *_LATENT, "pretraining"),
+    "hredgan-u": _baseline("hredgan.HredGanU", *_SCRATCH, "pretraining", "candidates"),
+    "hredgan-w": _baseline("hredgan.HredGanW", *_SCRATCH, "pretraining", "candidates"),
+    "daim": _baseline("daim.Daim", *_SCRATCH, "pretraining"),
+    "aboots-u": _baseline("aboots.ABootsU", *_SCRATCH, "pretraining", "candidates"),
+    "aboots-w": _baseline("aboots.ABootsW", *_SCRATCH, "pretraining", "candidates"),
 }
+
+
+def _method(name: str) -> Method:
+    if name not in METHODS:
+        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, METHODS, 1))
+        raise BodebError(f"there is no method {name!r}.{hint} Choose from: {', '.join(METHODS)}.")
+    return METHODS[name]
+
+
+def refuse_ignored(name: str, settings: Iterable[str]) -> None:
+    for key in settings:
+        raise BodebError(f"{name} does not use --{key.replace('_', '-')}. Leave it out or change --method.")
 
 
 def settings_for(name: str, given: BayesSettings | None) -> BayesSettings | None:
     """The user's settings over the method's defaults. One that the method would ignore is an error."""
-    if name not in METHODS:
-        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, METHODS, 1))
-        raise BodebError(f"there is no method {name!r}.{hint} Choose from: {', '.join(METHODS)}.")
-    method = METHODS[name]
+    method = _method(name)
     chosen = given.model_dump(exclude_unset=True) if given else {}
-    if ignored := [key for key in chosen if key in method.unused]:
-        raise BodebError(
-            f"{name} does not use --{ignored[0].replace('_', '-')}. Leave it out or change --method."
-        )
+    refuse_ignored(name, (key for key in chosen if key in method.unused))
     if method.prior is None:
         return None
     settings = BayesSettings(**{**method.defaults, **chosen})
     # MOPED is the schedule with no depth factor, with delta in alpha's place.
     return settings.model_copy(update={"alpha": settings.delta}) if name == "moped" else settings
+
+
+def baseline_settings_for(name: str, given: BaselineSettings | None) -> BaselineSettings | None:
+    """None unless the method is a baseline. A setting that it would ignore is an error."""
+    method, given = _method(name), given or BaselineSettings()
+    refuse_ignored(name, (key for key in given.model_dump(exclude_unset=True) if key not in method.takes))
+    return given if method.baseline else None

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from bodeb.models.folder import Rendering
+from bodeb.models.methods import METHODS, refuse_ignored
 from bodeb.settings import Settings
 
 # A run may be resumed with other values of these. Any other change makes it a different run.
@@ -18,7 +19,8 @@ class TrainingSettings(Settings):
     base: str = "openai-community/gpt2"
     """The model to start from: a Hugging Face name or a folder."""
     method: str = "bodeb-m"
-    """finetune, bodeb-m, bodeb-g or moped."""
+    """finetune, bodeb-m, bodeb-g or moped; or a baseline: cvae, ua-cvae, transformer, gvt, svt, rl-transformer,
+    hred, vhred, hredgan-u, hredgan-w, daim, aboots-u or aboots-w."""
     scratch: str | None = None
     """Start from a random GPT-2 with the base's tokenizer: 117M, 345M or LAYERSxWIDTH[xHEADS]."""
     seed: int = 0
@@ -29,23 +31,24 @@ class TrainingSettings(Settings):
     minutes: float | None = Field(None, gt=0)
     """Stop after this much training, counted over resumes."""
     epochs: float | None = Field(None, gt=0)
-    """Stop after this many passes. With no other limit: 3, or for chunks a patience of 5."""
+    """Stop after this many passes. With no other limit: 3, or in other regimes a patience of 5."""
     patience: int | None = Field(None, gt=0)
     """Stop when perplexity has levelled off for this many validations."""
     min_improvement: float = Field(0.005, ge=0, lt=1)
     """The share by which perplexity must fall to count as not level."""
 
-    regime: Literal["dialogues", "chunks"] = "dialogues"
-    """Score the replies of whole dialogues, or every token of random chunks of the concatenated corpus."""
+    regime: Literal["dialogues", "chunks", "padded"] = "dialogues"
+    """Score the replies of whole dialogues; or every token of random chunks of the concatenated corpus; or every
+    token of dialogues padded to the window with random corpus text, as in DLGNet."""
     rendering: Rendering | None = None
-    """How turns are joined. By default the chat template if there is one, else eos; for chunks, tabs."""
+    """How turns are joined. By default the chat template if there is one, else eos; in other regimes, tabs."""
     context_limit: int | None = Field(None, ge=8)
     """The window, in tokens. By default the model's, up to 1,024."""
     system: str | None = None
     """A persona, for dialogues that have none. It is stored with the model."""
 
     learning_rate: float | None = Field(None, gt=0)
-    """AdamW's peak rate. By default 1e-4; 5e-4 with LoRA; 1e-3 from scratch."""
+    """AdamW's peak rate. By default 1e-4; 5e-4 with LoRA; 1e-3 with --scratch; a baseline's own."""
     cooldown: float = Field(0.3, ge=0, le=1)
     """The last share of the budget, over which the rate falls to zero."""
     weight_decay: float = Field(0.01, ge=0)
@@ -78,18 +81,28 @@ class TrainingSettings(Settings):
     def _agree(self) -> Self:
         if self.scratch and self.lora_rank:
             raise ValueError("--lora-rank adapts a pretrained model; leave out either it or --scratch")
-        if self.regime == "chunks" and self.batch_replies:
-            raise ValueError("chunks have no replies to count; use --batch-tokens instead of --batch-replies")
+        if self.regime != "dialogues" and self.batch_replies:
+            raise ValueError(f"--regime {self.regime} counts no replies; use --batch-tokens, not --batch-replies")
+        if (method := METHODS.get(self.method)) and method.baseline:
+            ignored = {
+                "regime": self.regime != "dialogues",
+                "rendering": self.rendering not in (None, "eos"),
+                "scratch": self.scratch and method.from_scratch,
+                "lora_rank": self.lora_rank,
+                "activation_checkpointing": self.activation_checkpointing,
+                "shard": self.shard,
+            }
+            refuse_ignored(self.method, (key for key, given in ignored.items() if given))
         return self
 
     def filled(self) -> Self:
         """With the defaults that follow from other settings."""
-        chunks = self.regime == "chunks"
+        one_text = self.regime != "dialogues"
         implied: dict[str, object] = {
             "learning_rate": self.learning_rate
             or (1e-3 if self.scratch else 5e-4 if self.lora_rank else 1e-4),
-            "rendering": self.rendering or ("tabs" if chunks else None),
+            "rendering": self.rendering or ("tabs" if one_text else None),
         }
         if not (self.max_steps or self.minutes or self.epochs or self.patience):
-            implied |= {"patience": 5} if chunks else {"epochs": 3.0}
+            implied |= {"patience": 5} if one_text else {"epochs": 3.0}
         return self.model_copy(update=implied)

@@ -1,0 +1,31 @@
+"""The settings that only the baselines have."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from bodeb.settings import Settings
+
+
+class BaselineSettings(Settings):
+    """What is left out is taken from the method's preset."""
+
+    size: Literal["small", "paper"] = "small"
+    """The preset of widths, batch and optimiser: one that learns on a laptop, or the published one."""
+    vocabulary: Literal["word", "subword"] = "word"
+    """For methods trained from scratch: lower-case words with an unknown token, or byte-level BPE."""
+    vocabulary_size: int | None = Field(None, gt=2)
+    """The most tokens in that vocabulary: 4,000 if small, else the published number."""
+    variant: Literal["m", "c"] = "m"
+    """For `ua-cvae`: join the latent and its variance by a sum (m) or a convolution (c)."""
+    pretraining: float | None = Field(None, ge=0, lt=1)
+    """The share of the budget spent on likelihood alone, before the latent or the discriminator comes in."""
+    annealing: float = Field(0.5, ge=0, le=1)
+    """The latent's KL reaches its full weight after this share of its phase, or after the published number of
+    updates if that is sooner. 0 starts it at full weight."""
+    latent_kl_weight: float | None = Field(None, ge=0)
+    """That full weight: 0.05 for `gvt`, 0.6 for `svt`, else 1."""
+    importance_samples: int = Field(4, gt=0)
+    """Draws of the latent for each validation reply. More give a tighter bound on perplexity."""
+    candidates: int | None = Field(None, gt=0)
+    """For hredGAN and aBoots: replies written for the discriminator to choose from. 8 if small, else 64."""

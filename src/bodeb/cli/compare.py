@@ -9,7 +9,6 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from bodeb.errors import BodebError
 from bodeb.files import write_text
 from bodeb.scoring.catalog import format_score
 from bodeb.scoring.options import ScoreOptions
@@ -60,7 +59,7 @@ def compare(
         check_output(target, [*files, *layout.side_files])
     for target in out or []:
         format_of(target)
-    comparison = comparing.compare(_named(files, names), metrics, options, scoring, layout)
+    comparison = comparing.compare(comparing.named_files(files, names), metrics, options, scoring, layout)
 
     for target in out or []:
         comparison.save(target)
@@ -75,17 +74,6 @@ def compare(
     for table in _tables(comparison):
         stdout.print(table)
     stdout.print(printable(caption(comparison)), style="dim")
-
-
-def _named(files: tuple[Path, ...], names: list[str] | None) -> dict[str, Path]:
-    if not names:
-        return comparing.name_files(files)
-    listed = [name.strip() for name in ",".join(names).split(",")]
-    if len(listed) != len(files) or len(set(filter(None, listed))) != len(files):
-        raise BodebError(
-            f"--names needs {len(files)} different names, one a file, but has: {', '.join(listed)}."
-        )
-    return dict(zip(listed, files, strict=True))
 
 
 def _tables(comparison: Comparison) -> Iterator[Table]:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,30 +11,17 @@ import numpy as np
 from bodeb.errors import BodebError
 from bodeb.scoring.catalog import METRICS, choose_metrics
 from bodeb.scoring.evaluate import measure, signature
-from bodeb.scoring.measurement import Measurement, Rows, average, defined
+from bodeb.scoring.measurement import Rows, average, defined
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import Replies, as_replies
 from bodeb.scoring.reply import Reply, ReplyLayout
 from bodeb.scoring.sample import Sample
 from bodeb.studies.alignment import Aligned, align
-from bodeb.studies.comparison import Cell, CompareOptions, Comparison, System
+from bodeb.studies.comparison import Cell, Column, CompareOptions, Comparison, System
 from bodeb.studies.controls import control_rows
 from bodeb.terminal import log, progress_bar
 
 _FEWEST_RESAMPLES = 2000
-
-
-@dataclass(frozen=True)
-class _Column:
-    """One metric, measured once on all the systems' replies pooled, so that any mixture can be scored."""
-
-    measurement: Measurement
-    rows: dict[str, Rows]
-    dialogue: Rows
-
-    def values(self) -> dict[str, float]:
-        scores = {name: self.measurement.on(rows) for name, rows in self.rows.items()}
-        return {name: score for name, score in scores.items() if not math.isnan(score)}
 
 
 def compare(
@@ -93,6 +80,7 @@ def compare(
         options=options,
         signature=signature({name: column.measurement for name, column in columns.items()}, len(contexts)),
         notes=notes,
+        columns=columns,
     )
 
 
@@ -110,6 +98,17 @@ def name_files(paths: Sequence[str | os.PathLike[str]]) -> dict[str, Path]:
         if len(set(names)) == len(files):
             return dict(zip(names, files, strict=True))
     return {f"{file.stem} ({number})": file for number, file in enumerate(files, 1)}
+
+
+def named_files(files: Sequence[Path], names: list[str] | None) -> dict[str, Path]:
+    if not names:
+        return name_files(files)
+    listed = [name.strip() for name in ",".join(names).split(",")]
+    if len(listed) != len(files) or len(set(filter(None, listed))) != len(files):
+        raise BodebError(
+            f"--names needs {len(files)} different names, one a file, but has: {', '.join(listed)}."
+        )
+    return dict(zip(listed, files, strict=True))
 
 
 def _baseline(wanted: str | None, names: list[str]) -> str | None:
@@ -132,24 +131,24 @@ def _pool(replies: Mapping[str, list[Reply]]) -> tuple[list[Reply], dict[str, Ro
 
 def _first_reply_columns(
     firsts: Mapping[str, list[Reply]], dialogue: Rows, names: list[str], scoring: ScoreOptions
-) -> dict[str, _Column]:
+) -> dict[str, Column]:
     pooled, rows = _pool(firsts)
     return {
-        name: _Column(each, rows, dialogue) for name, each in measure(Sample(pooled, scoring), names).items()
+        name: Column(each, rows, dialogue) for name, each in measure(Sample(pooled, scoring), names).items()
     }
 
 
 def _draw_columns(
     aligned: Aligned, draws: Mapping[str, int], names: list[str], scoring: ScoreOptions
-) -> dict[str, _Column]:
+) -> dict[str, Column]:
     """Variety grows with the number of draws, so every system is cut to the same number."""
     if not draws:
-        return {name: _Column(average([], "draws=1"), {}, aligned.dialogue) for name in names}
+        return {name: Column(average([], "draws=1"), {}, aligned.dialogue) for name in names}
     count = min(draws.values())
     pooled, rows = _pool({name: [r for each in aligned.draws[name] for r in each[:count]] for name in draws})
     sample = Sample(pooled, scoring, groups=np.arange(len(pooled)).reshape(-1, count).tolist())
     dialogue = np.repeat(aligned.dialogue, count)
-    return {name: _Column(each, rows, dialogue) for name, each in measure(sample, names).items()}
+    return {name: Column(each, rows, dialogue) for name, each in measure(sample, names).items()}
 
 
 def _draw_notes(aligned: Aligned, draws: Mapping[str, int]) -> list[str]:
@@ -159,7 +158,7 @@ def _draw_notes(aligned: Aligned, draws: Mapping[str, int]) -> list[str]:
     return [f"Where a context has several replies, only the first is scored{but}."]
 
 
-def _best(metric: str, values: Mapping[str, float]) -> list[str]:
+def best_of(metric: str, values: Mapping[str, float]) -> list[str]:
     direction = METRICS[metric].best
     if direction is None or not values:
         return []
@@ -171,7 +170,7 @@ def _best(metric: str, values: Mapping[str, float]) -> list[str]:
 
 
 def _cells(
-    columns: Mapping[str, _Column], rivals: list[str], baseline: str | None, options: CompareOptions
+    columns: Mapping[str, Column], rivals: list[str], baseline: str | None, options: CompareOptions
 ) -> tuple[dict[tuple[str, str], Cell], CompareOptions]:
     """Every defined cell by metric and system, and the options with `resamples` settled."""
     from bodeb.scoring.significance import holm, margin
@@ -183,7 +182,7 @@ def _cells(
         for metric, column in bar.track(columns.items(), description="Intervals"):
             values = column.values()
             contenders = {name: value for name, value in values.items() if name in rivals}
-            best = _best(metric, contenders)
+            best = best_of(metric, contenders)
             for name, value in values.items():
                 spread = margin(column.measurement, column.rows[name], column.dialogue, options.seed)
                 low, high = map(defined, np.clip([value - spread, value + spread], *METRICS[metric].bounds))
@@ -218,14 +217,14 @@ def _with_resamples(options: CompareOptions, family: int) -> CompareOptions:
     return options
 
 
-def _p_value(column: _Column, name: str, other: str, options: CompareOptions) -> float:
+def _p_value(column: Column, name: str, other: str, options: CompareOptions) -> float:
     from bodeb.scoring.significance import permutation_test, t_test
 
     pair = (column.measurement, column.rows[name], column.rows[other], column.dialogue, options.seed)
     return t_test(*pair) if options.test == "t" else permutation_test(*pair, options.resamples or 0)
 
 
-def _per_reply(column: _Column | None, name: str) -> list[float | None]:
+def _per_reply(column: Column | None, name: str) -> list[float | None]:
     if column is None or column.measurement.each is None:
         return []
     return [defined(value) for value in column.measurement.each[column.rows[name]]]

@@ -1,5 +1,6 @@
 """What a comparison is asked for, and what it finds."""
 
+import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import Field
 
 from bodeb.errors import BodebError
 from bodeb.files import write_text
+from bodeb.scoring.measurement import Measurement, Rows
 from bodeb.scoring.reply import Reply
 from bodeb.settings import Settings
 
@@ -42,6 +44,19 @@ class CompareOptions(Settings):
 
 
 @dataclass(frozen=True)
+class Column:
+    """One metric, measured once on all the systems' replies pooled, so that any mixture can be scored."""
+
+    measurement: Measurement
+    rows: dict[str, Rows]
+    dialogue: Rows
+
+    def values(self) -> dict[str, float]:
+        scores = {name: self.measurement.on(rows) for name, rows in self.rows.items()}
+        return {name: score for name, score in scores.items() if not math.isnan(score)}
+
+
+@dataclass(frozen=True)
 class Cell:
     value: float | None
     margin: float | None = None
@@ -63,6 +78,8 @@ class System:
     """One for each context, in the same order for every system."""
     coherence: list[float | None] = field(repr=False)
     """Each reply's, if that metric was computed."""
+    published: dict[str, float] = field(default_factory=dict)
+    """A paper's figures for this system, by metric."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +94,7 @@ class Comparison:
     """As given, with `resamples` filled in."""
     signature: str
     notes: list[str]
+    columns: dict[str, Column] = field(repr=False, compare=False)
 
     @property
     def defined_metrics(self) -> list[str]:

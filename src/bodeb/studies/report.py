@@ -18,7 +18,7 @@ from bodeb.studies.controls import CONTROLS
 from bodeb.studies.tables import caption, heading
 
 # Okabe and Ito's colours and two more, which stay apart for colour-blind readers.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b5cd6", "#8c6d31")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b5cd6", "#8c6d31")
 _CONTROL_COLOUR = "#868e99"
 
 
@@ -71,7 +71,7 @@ def _colours(comparison: Comparison) -> dict[str, str]:
     return {
         name: _CONTROL_COLOUR
         if system.is_control
-        else _COLOURS[numbers.setdefault(family.get(name, name), len(numbers)) % len(_COLOURS)]
+        else COLOURS[numbers.setdefault(family.get(name, name), len(numbers)) % len(COLOURS)]
         for name, system in comparison.systems.items()
     }
 

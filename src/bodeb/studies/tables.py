@@ -43,21 +43,28 @@ def heading(metric: str) -> str:
     return f"{METRICS[metric].label} {ARROWS[METRICS[metric].best]}".strip()
 
 
-def markdown(comparison: Comparison) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", _one_line(text))
+def markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", _one_line(text))
 
-    def shown(metric: str, cell: Cell) -> str:
+
+def markdown_rows(rows: Iterable[Iterable[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def markdown(comparison: Comparison) -> str:
+    def shown(metric: str, system: System) -> str:
+        cell = system.scores[metric]
         value = format_score(metric, cell.value)
         spread = "" if cell.margin is None else f" ±{format_score(metric, cell.margin)}"
-        return (f"**{value}**" if cell.best else value) + spread + (r"\*" if cell.significant else "")
+        paper = f" (paper {system.published[metric]:g})" if metric in system.published else ""
+        return (f"**{value}**" if cell.best else value) + spread + (r"\*" if cell.significant else "") + paper
 
     metrics = comparison.defined_metrics
     rows = [["System", *map(heading, metrics)], [":--", *["--:"] * len(metrics)]]
     for system in comparison.systems.values():
-        name = f"_{escaped(system.name)}_" if system.is_control else escaped(system.name)
-        rows.append([name, *(shown(metric, system.scores[metric]) for metric in metrics)])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{escaped(caption(comparison))}\n"
+        name = markdown_text(system.name)
+        rows.append([f"_{name}_" if system.is_control else name, *(shown(each, system) for each in metrics)])
+    return markdown_rows(rows) + f"\n{markdown_text(caption(comparison))}\n"
 
 
 def latex(comparison: Comparison) -> str:
@@ -111,7 +118,7 @@ def scores_csv(comparison: Comparison) -> str:
         for system in comparison.systems.values()
         for metric, cell in system.scores.items()
     )
-    return _csv([header, *rows])
+    return csv_text([header, *rows])
 
 
 def replies_csv(comparison: Comparison) -> str:
@@ -120,15 +127,16 @@ def replies_csv(comparison: Comparison) -> str:
         ["\n".join(first.context), "\n".join(first.references), first.response, *(r.response for r in others)]
         for first, *others in zip(*(system.replies for system in comparison.systems.values()), strict=True)
     )
-    return "\ufeff" + _csv([["context", "reference", *comparison.systems], *rows])
+    return "\ufeff" + csv_text([["context", "reference", *comparison.systems], *rows])
 
 
-def as_json(comparison: Comparison) -> str:
-    document = {
+def as_document(comparison: Comparison) -> dict[str, object]:
+    return {
         "systems": {
             name: {
                 "control": system.is_control,
                 "metrics": {metric: asdict(cell) for metric, cell in system.scores.items()},
+                **({"published": system.published} if system.published else {}),
             }
             for name, system in comparison.systems.items()
         },
@@ -139,7 +147,10 @@ def as_json(comparison: Comparison) -> str:
         "signature": comparison.signature,
         "notes": comparison.notes,
     }
-    return json.dumps(document, indent=2) + "\n"
+
+
+def as_json(comparison: Comparison) -> str:
+    return json.dumps(as_document(comparison), indent=2) + "\n"
 
 
 RENDERERS: dict[str, Callable[[Comparison], str]] = {
@@ -154,7 +165,7 @@ def _one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 
-def _csv(rows: Iterable[Iterable[object]]) -> str:
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
     def inert(cell: object) -> object:
         """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
         if not isinstance(cell, str):

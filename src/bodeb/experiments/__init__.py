@@ -1,0 +1,5 @@
+"""Whole experiments: a recipe becomes jobs, the jobs become tables, and the tables become verdicts."""
+
+from bodeb.experiments.running import Study, study
+
+__all__ = ["Study", "study"]

@@ -1,0 +1,157 @@
+"""A study's plots, as SVG files that are the same byte for byte when the results are."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from bodeb.corpus.entropy import plot_entropy
+from bodeb.experiments.gathering import top_k_search
+from bodeb.experiments.plan import Plan
+from bodeb.experiments.recipe import Table
+from bodeb.files import atomic_path
+from bodeb.scoring.catalog import METRICS
+from bodeb.studies.comparison import Comparison
+from bodeb.studies.plots import trade_off
+from bodeb.studies.report import COLOURS
+from bodeb.terminal import printable
+
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "bodeb",
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.fontsize": "small",
+}
+_MOST_PANELS = 8
+
+
+def draw_all(
+    plan: Plan,
+    document: Table,
+    tables: Mapping[str, Comparison],
+    folder: Path,
+    file_name: Callable[[str], str],
+) -> dict[str, Path]:
+    """Each plot's file, by its title."""
+    files = {}
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the reader's own fonts draw the text
+        for title, figure in _figures(plan, document, tables):
+            files[title] = folder / f"{file_name(title).lower()}.svg"
+            figure.suptitle(printable(title))
+            with atomic_path(files[title]) as scratch:
+                figure.savefig(scratch, format="svg", metadata={"Date": None})
+        for corpus, curves in document["entropy"].items():
+            title = f"Positional entropy of {corpus}"
+            files[title] = folder / f"{file_name(title).lower()}.svg"
+            plot_entropy(curves, files[title])
+    return files
+
+
+def _figures(plan: Plan, document: Table, tables: Mapping[str, Comparison]) -> Iterator[tuple[str, Figure]]:
+    for name, comparison in tables.items():
+        if len(comparison.systems) > 1 and (scatter := trade_off(comparison)):
+            yield f"Trade-off on {name}", _trade_off(comparison, scatter.x.metric, scatter.y.metric)
+        for key, sweeps in _numeric_sweeps(plan, comparison).items():
+            yield f"Scores against {key} on {name}", _sweep(comparison, key, sweeps)
+    for corpus, systems in document["systems"].items():
+        firsts = {name: system["seeds"][0] for name, system in systems.items()}
+        # Rows that share a model share its curve, which takes the first one's name.
+        names = {model["model"]: name for name, model in reversed(firsts.items())}
+        curves = {
+            name: [(point["tokens"], point["perplexity"]) for point in model["curve"][1:]]
+            for name, model in firsts.items()
+            if len(model["curve"]) > 2 and names[model["model"]] == name
+        }
+        if curves:
+            yield (
+                f"Training on {corpus}",
+                _lines(curves, "Training tokens", "Validation perplexity", log=True),
+            )
+        curves = {
+            name: [(trial["top_k"], trial["bleu2"] or 0) for trial in search["trials"]]
+            for name, model in firsts.items()
+            if (search := top_k_search(model))
+        }
+        if curves:
+            yield f"Top-k search on {corpus}", _lines(curves, "k (0 keeps every token)", "Validation BLEU-2")
+
+
+def _looks() -> Iterator[dict[str, str]]:
+    return cycle({"color": colour, "marker": marker} for marker in "os^D" for colour in COLOURS)
+
+
+def _legend(figure: Figure, axes: Any, names: list[str]) -> None:
+    handles = axes.containers or axes.lines
+    figure.legend(handles, map(printable, names), loc="outside right center")
+
+
+def _trade_off(comparison: Comparison, across: str, up: str) -> Figure:
+    figure = Figure(figsize=(8, 4.6), layout="constrained")
+    axes, names = figure.subplots(), []
+    for (name, system), look in zip(comparison.systems.items(), _looks(), strict=False):
+        x, y = system.scores[across], system.scores[up]
+        if x.value is not None and y.value is not None:
+            axes.errorbar(x.value, y.value, y.margin, x.margin, linestyle="", elinewidth=0.7, **look)
+            names.append(name)
+    axes.set(xlabel=f"{METRICS[across].label} (bars are 95% intervals)", ylabel=METRICS[up].label)
+    _legend(figure, axes, names)
+    return figure
+
+
+def _numeric_sweeps(plan: Plan, comparison: Comparison) -> dict[str, dict[str, list[tuple[float, str]]]]:
+    """By setting and system, the values and rows of each sweep of one number."""
+    sweeps: dict[str, dict[str, list[tuple[float, str]]]] = {}
+    for name, row in plan.rows.items():
+        if name in comparison.systems and len(row.swept) == 1:
+            ((key, value),) = row.swept.items()
+            if type(value) in (int, float):
+                sweeps.setdefault(key, {}).setdefault(row.system, []).append((value, name))
+    return sweeps if comparison.defined_metrics else {}
+
+
+def _sweep(comparison: Comparison, key: str, sweeps: Mapping[str, list[tuple[float, str]]]) -> Figure:
+    metrics = comparison.defined_metrics[:_MOST_PANELS]
+    columns = min(len(metrics), 3 if len(metrics) > 4 else 2)
+    lines = -(-len(metrics) // columns)
+    figure = Figure(figsize=(3.2 * columns + 1, 2.5 * lines + 0.4), layout="constrained")
+    values = [value for points in sweeps.values() for value, _ in points]
+    for number, metric in enumerate(metrics, 1):
+        axes = figure.add_subplot(lines, columns, number)
+        for points, look in zip(map(sorted, sweeps.values()), _looks(), strict=False):
+            cells = [(value, comparison.systems[name].scores[metric]) for value, name in points]
+            known = [(value, cell.value, cell.margin or 0) for value, cell in cells if cell.value is not None]
+            axes.errorbar(*(zip(*known, strict=True) if known else ([], [])), markersize=4, capsize=2, **look)
+        axes.set(xlabel=key, ylabel=METRICS[metric].label)
+        if min(values) > 0 and max(values) / min(values) > 20:
+            axes.set_xscale("log")
+            axes.set_xticks(sorted(set(values)), [f"{value:g}" for value in sorted(set(values))])
+            axes.minorticks_off()
+    if len(sweeps) > 1:
+        _legend(figure, axes, list(sweeps))
+    return figure
+
+
+def _lines(
+    curves: Mapping[str, list[tuple[float, float]]], across: str, up: str, log: bool = False
+) -> Figure:
+    figure = Figure(figsize=(8, 4.6), layout="constrained")
+    axes = figure.subplots()
+    for points, look in zip(curves.values(), _looks(), strict=False):
+        axes.plot(*zip(*points, strict=True), markersize=3, **look)
+    axes.set(xlabel=across, ylabel=up)
+    axes.locator_params(axis="x", integer=True, nbins=6)
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    heights = [height for points in curves.values() for _, height in points]
+    if log and max(heights) > 10 * min(heights):
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+    _legend(figure, axes, list(curves))
+    return figure

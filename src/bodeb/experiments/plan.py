@@ -1,0 +1,199 @@
+"""Recipes as jobs. A job's key is a digest of all that decides its result, so equal work is done once."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bodeb.corpus import Corpus, open_corpus
+from bodeb.corpus.encoding import sha256_of
+from bodeb.errors import BodebError
+from bodeb.experiments.recipe import Recipe, Table, grouped, require_known
+from bodeb.experiments.recipe_files import read_recipe
+from bodeb.experiments.rows import Row, Step, all_rows, chosen_rows, rows_named
+from bodeb.scoring.catalog import choose_metrics
+from bodeb.scoring.options import ScoreOptions
+from bodeb.seeds import derive_seed
+from bodeb.studies.comparison import CompareOptions
+
+_MAKES_THE_MODEL = ("given", "train", "convert")
+
+
+@dataclass(frozen=True)
+class Job:
+    key: str
+    kind: str = field(compare=False)
+    """A step of a system, `score`, or `given` for a model that is already there."""
+    label: str = field(compare=False)
+    corpus: Corpus = field(compare=False)
+    settings: Table = field(compare=False)
+    needs: "Job | None" = field(compare=False, repr=False)
+
+    @property
+    def chain(self) -> list["Job"]:
+        """From the first job that this one rests on, to itself."""
+        return [*(self.needs.chain if self.needs else []), self]
+
+    def latest(self, *kinds: str) -> "Job | None":
+        return next((job for job in reversed(self.chain) if job.kind in kinds), None)
+
+    @property
+    def origin(self) -> "Job":
+        """Where the weights come from."""
+        origin = self.latest("given", "train")
+        assert origin is not None
+        return origin
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    scale: str | None
+    recipe: Recipe
+    corpora: dict[str, Corpus]
+    stand_in_corpora: list[str]
+    rows: dict[str, Row]
+    cells: dict[str, dict[str, list[Job]]]
+    """By corpus and row, each seed's last job."""
+    comparing: CompareOptions
+    scoring: ScoreOptions
+
+    @property
+    def folder_name(self) -> str:
+        return "-".join(filter(None, [self.name, self.scale]))
+
+    def last_jobs(self) -> Iterator[Job]:
+        return (job for rows in self.cells.values() for seeds in rows.values() for job in seeds)
+
+
+def make_plans(
+    paths: Sequence[Path], scale: str | None, corpora: Mapping[str, str], models: Mapping[str, str]
+) -> list[Plan]:
+    if len({path.stem for path in paths}) < len(paths):
+        raise BodebError("two recipes have one name, so their results would share a folder. Rename one.")
+    recipes = {path: _checked_recipe(path, scale) for path in paths}
+    known = {name for recipe, _ in recipes.values() for name in recipe.corpora}
+    require_known(corpora, sorted(known), "corpus", "--corpus")
+    names = [
+        prefix + name
+        for recipe, rows in recipes.values()
+        for prefix in ("", *(f"{corpus}/" for corpus in recipe.corpora))
+        for name in [*recipe.systems, *(row.name for row in rows)]
+    ]
+    require_known(models, dict.fromkeys(names), "system", "--model")
+    planner = _Planner(corpora)
+    for path, (recipe, rows) in recipes.items():
+        planner.admit_stand_ins(path, recipe, rows, models)
+    return [planner.plan(path, scale, recipe, rows) for path, (recipe, rows) in recipes.items()]
+
+
+def _checked_recipe(path: Path, scale: str | None) -> tuple[Recipe, list[Row]]:
+    """Every mistake in a recipe is met before any corpus is read."""
+    recipe = read_recipe(path, scale)
+    try:
+        rows = all_rows(recipe)
+        if not (chosen_rows(recipe, rows) or recipe.entropy):
+            raise BodebError(
+                'there is no system. Add one, such as [systems.plain] train.method = "finetune".'
+            )
+        choose_metrics(recipe.metrics, has_draws=lambda: True, has_corpus=True)
+        comparing, _ = grouped(recipe.compare, "compare", CompareOptions, ScoreOptions)
+        if comparing.baseline:
+            require_known(
+                [comparing.baseline], ["best", *(row.name for row in rows)], "system", "compare.baseline"
+            )
+    except BodebError as error:
+        raise BodebError(f"{path}: {error}") from None
+    return recipe, rows
+
+
+class _Planner:
+    def __init__(self, corpus_stand_ins: Mapping[str, str]) -> None:
+        self._corpus_stand_ins = corpus_stand_ins
+        self._opened: dict[object, Corpus] = {}
+        self._digests: dict[str, str] = {}
+        self._replaced: dict[str, Job] = {}
+
+    def admit_stand_ins(self, path: Path, recipe: Recipe, rows: list[Row], models: Mapping[str, str]) -> None:
+        """A folder replaces the job that makes a system's model, so all that share the model get it too."""
+        for name, corpus in self._corpora(path, recipe).items():
+            # The names with a corpus come last, and so override those without.
+            for wanted, folder in sorted(models.items(), key=lambda pair: pair[0].startswith(f"{name}/")):
+                if (
+                    not (Path(folder) / "config.json").is_file()
+                    and not (Path(folder) / "bodeb.json").is_file()
+                ):
+                    raise BodebError(f"--model {wanted}: {folder} is not a model folder. Check the path.")
+                for row in rows_named(rows, wanted.removeprefix(f"{name}/")):
+                    for seed in recipe.seeds:
+                        maker = self._replying(row, corpus, seed, "").latest(*_MAKES_THE_MODEL)
+                        assert maker is not None
+                        replaced = maker.settings.get("stands_in_for", maker.key)
+                        self._replaced[replaced] = self._given(folder, corpus, stands_in_for=replaced)
+
+    def plan(self, path: Path, scale: str | None, recipe: Recipe, rows: list[Row]) -> Plan:
+        comparing, scoring = grouped(recipe.compare, "compare", CompareOptions, ScoreOptions)
+        settings = {"metrics": recipe.metrics, **scoring.model_dump(mode="json", exclude_defaults=True)}
+        score = Step("score", settings, settings)
+        corpora, chosen = self._corpora(path, recipe), chosen_rows(recipe, rows)
+
+        def cell(row: Row, name: str, seed: int) -> Job:
+            label = f"{row.name} on {name}" + (f", seed {seed}" if len(recipe.seeds) > 1 else "")
+            corpus = corpora[name]
+            return self._job(score, label, corpus, seed, self._replying(row, corpus, seed, label))
+
+        cells = {
+            name: {
+                row.name: [cell(row, name, seed) for seed in dict.fromkeys(recipe.seeds)]
+                for row in chosen
+                if row.corpora is None or name in row.corpora
+            }
+            for name in corpora
+        }
+        stand_ins = [name for name in corpora if name in self._corpus_stand_ins]
+        by_name = {row.name: row for row in chosen}
+        return Plan(path.stem, scale, recipe, corpora, stand_ins, by_name, cells, comparing, scoring)
+
+    def _corpora(self, path: Path, recipe: Recipe) -> dict[str, Corpus]:
+        corpora = {}
+        for name in recipe.only_corpora or recipe.corpora:
+            source, reading = recipe.corpora[name].source, recipe.corpora[name].reading
+            if not (source := self._corpus_stand_ins.get(name, source)):
+                raise BodebError(f"{path}: corpora.{name} has no source. Give one with --corpus {name}=PATH.")
+            if (source, reading) not in self._opened:
+                self._opened[source, reading] = open_corpus(source, reading).for_training()
+            corpora[name] = self._opened[source, reading]
+        return corpora
+
+    def _replying(self, row: Row, corpus: Corpus, seed: int, label: str) -> Job:
+        job = self._given(row.model, corpus) if row.model else None
+        job = job and self._replaced.get(job.key, job)
+        for step in row.steps:
+            job = self._job(step, label, corpus, seed, job)
+        assert job is not None
+        return job
+
+    def _job(self, step: Step, label: str, corpus: Corpus, seed: int, needs: Job | None) -> Job:
+        seeded = {} if step.kind == "score" else {"seed": seed}
+        effective = {**step.effective, **seeded}
+        if "base" in effective:
+            effective["base"] = None if needs else self._identity(effective["base"])
+        if "method" in effective:  # other rows may share the model, so say what it is
+            label = f"{effective['method']}, for {label}"
+        digest = derive_seed(step.kind, corpus.fingerprint, sorted(effective.items()), needs and needs.key)
+        job = Job(f"{step.kind}-{digest:016x}", step.kind, label, corpus, {**step.settings, **seeded}, needs)
+        return self._replaced.get(job.key, job)
+
+    def _given(self, model: str, corpus: Corpus, **settings: str) -> Job:
+        key = f"given-{derive_seed(self._identity(model), corpus.fingerprint):016x}"
+        return Job(key, "given", model, corpus, {"model": model, **settings}, None)
+
+    def _identity(self, model: str) -> str:
+        """A folder is known by its content, and a hub's model by its name."""
+        if model not in self._digests and Path(model).is_dir():
+            digest = hashlib.sha256()
+            for path in sorted(filter(Path.is_file, Path(model).iterdir())):
+                with path.open("rb") as file:
+                    digest.update(f"{path.name} {sha256_of(file)}".encode(errors="replace"))
+            self._digests[model] = digest.hexdigest()
+        return self._digests.get(model, model)

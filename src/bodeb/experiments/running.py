@@ -1,0 +1,97 @@
+"""`bodeb.study`."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bodeb.errors import BodebError
+from bodeb.experiments.costs import TWO_CORES_GFLOPS, duration, estimate_seconds
+from bodeb.experiments.plan import make_plans
+from bodeb.experiments.recipe import Table
+from bodeb.experiments.recipe_files import bundled, find_recipe
+from bodeb.experiments.runner import Runner, every_job, share
+from bodeb.experiments.workspace import Workspace
+from bodeb.terminal import log
+
+Source = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Study:
+    work: list[Table]
+    """Each job's `step`, `label`, `key`, estimated `seconds`, and whether it was `pending` at the start."""
+    results: dict[str, Table]
+    """By recipe, what its `results.json` holds. A recipe that other shards are still working on has none."""
+    failures: list[Table]
+    """The `corpus`, `system`, `step` and `error` of each row that could not be made."""
+
+
+def study(
+    recipe: Source | Sequence[Source],
+    out: Source,
+    *,
+    scale: str | None = None,
+    corpora: Mapping[str, Source] | None = None,
+    models: Mapping[str, Source] | None = None,
+    shard: str | None = None,
+    dry_run: bool = False,
+    gflops: float = TWO_CORES_GFLOPS,
+) -> Study:
+    """Run one recipe or several into the folder `out`, or resume doing so."""
+    if not gflops > 0:
+        raise BodebError(f"--gflops must be above 0 (got {gflops}).")
+    own_share = None if shard is None else _parsed_shard(shard)
+    workspace = Workspace(Path(out))
+    folders = {name: str(Path(folder).expanduser().resolve()) for name, folder in (models or {}).items()}
+    sources = {name: os.fspath(source) for name, source in (corpora or {}).items()}
+    plans = make_plans(_recipe_paths(recipe), scale, sources, folders)
+    last_jobs = list(dict.fromkeys(job for plan in plans for job in plan.last_jobs()))
+    if own_share:
+        last_jobs = share(last_jobs, *own_share)
+    pending = {job for last in last_jobs for job in workspace.remaining(last)}
+    seconds = {job: estimate_seconds(job, gflops) for job in every_job(last_jobs)}
+    work = [
+        {"step": job.kind, "label": job.label, "key": job.key, "seconds": cost, "pending": job in pending}
+        for job, cost in seconds.items()
+    ]
+    if dry_run:
+        return Study(work, {}, [])
+    if pending:
+        left = duration(sum(seconds[job] for job in pending))
+        log.info(f"{len(pending)} of {len(work)} jobs to do: about {left} at {gflops:g} GFLOP/s.")
+
+    from bodeb.experiments.results import (  # matplotlib is slow to import
+        failures_of,
+        is_settled,
+        write_results,
+    )
+
+    runner, results, failures = Runner(workspace, last_jobs), {}, []
+    for plan in plans:
+        runner.run(set(plan.last_jobs()))
+        if is_settled(plan, workspace):
+            results[plan.name] = write_results(plan, workspace, Path(out))
+            failures += results[plan.name]["failures"]
+        else:
+            failures += failures_of(plan, workspace)
+            log.info(f"{plan.name} waits for other shards. The last of them to finish writes its results.")
+    return Study(work, results, failures)
+
+
+def _recipe_paths(recipe: Source | Sequence[Source]) -> list[Path]:
+    names = [os.fspath(each) for each in ([recipe] if isinstance(recipe, str | os.PathLike) else recipe)]
+    if not names:
+        raise BodebError(f"name a recipe: a TOML file, `all`, or one of {', '.join(bundled())}.")
+    found = (
+        path for name in names for path in (bundled().values() if name == "all" else [find_recipe(name)])
+    )
+    return list(dict.fromkeys(found))
+
+
+def _parsed_shard(shard: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", str(shard))
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise BodebError(f"--shard {shard}: write I/N with I from 1 to N, such as 2/8.")
+    return int(found[1]), int(found[2])

@@ -1,0 +1,66 @@
+"""The `work` folder, which any number of recipes and processes may share.
+
+KEY, KEY.jsonl   a job's model folder, or its replies
+KEY.done.json    its record. Written last, so a job that has one is whole
+KEY.failed.json  why its latest attempt failed
+locks/KEY        held while it runs, and freed by the system if the process dies
+"""
+
+import json
+import uuid
+from pathlib import Path
+
+from filelock import FileLock
+
+from bodeb.errors import BodebError
+from bodeb.experiments.plan import Job
+from bodeb.experiments.recipe import Table
+from bodeb.files import write_text
+
+
+def read_record(path: Path) -> Table | None:
+    """A damaged record is as good as none: the work is done again."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
+class Workspace:
+    def __init__(self, out: Path) -> None:
+        if out.exists() and not out.is_dir():
+            raise BodebError(f"{out}: this is a file, and a study writes a folder. Choose another --out.")
+        self.folder = out.resolve() / "work"
+
+    def output(self, job: Job) -> Path:
+        if job.kind == "given":
+            return Path(job.settings["model"])
+        return self.folder / (f"{job.key}.jsonl" if job.kind == "generate" else job.key)
+
+    def record(self, job: Job) -> Table | None:
+        return read_record(self.folder / f"{job.key}.done.json")
+
+    def failure(self, job: Job) -> Table | None:
+        return read_record(self.folder / f"{job.key}.failed.json")
+
+    def remaining(self, job: Job) -> list[Job]:
+        """The jobs still to run for this one's sake, in order. A model may be deleted once it has replied."""
+        if job.kind == "given":
+            return []
+        needed = self.remaining(job.needs) if job.needs else []
+        if job.kind == "score":
+            return [*needed, job] if needed or self.record(job) is None else []
+        return [] if self.record(job) is not None and self.output(job).exists() else [*needed, job]
+
+    def lock(self, name: str) -> FileLock:
+        (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / "locks" / name)
+
+    def finish(self, job: Job, record: Table) -> None:
+        write_text(self.folder / f"{job.key}.done.json", json.dumps(record, indent=2) + "\n")
+        (self.folder / f"{job.key}.failed.json").unlink(missing_ok=True)
+
+    def fail(self, job: Job, error: str, trace: str) -> None:
+        record = {"error": error, "attempt": uuid.uuid4().hex, "traceback": trace}
+        write_text(self.folder / f"{job.key}.failed.json", json.dumps(record, indent=2) + "\n")

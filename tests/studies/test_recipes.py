@@ -1,0 +1,142 @@
+"""The bundled recipes, and mistakes in a user's."""
+
+import json
+import re
+import socket
+
+import pytest
+import tiny
+
+from bodeb import BodebError
+from bodeb.cli.main import main
+from bodeb.experiments import study
+from bodeb.experiments.plan import make_plans
+from bodeb.experiments.recipe_files import bundled
+from bodeb.models.methods import METHODS
+
+CORPORA = ("dailydialog", "empatheticdialogues", "movies", "ubuntu")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_network():
+    def refuse(*arguments):
+        pytest.fail(f"a connection was attempted: {arguments}")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", refuse)
+        patch.setattr(socket.socket, "connect", refuse)
+        yield
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("smoke")
+
+
+@pytest.mark.parametrize("recipe", bundled())
+def test_every_recipe_passes_at_smoke_scale(recipe, out, capsys):
+    main(["study", recipe, "--scale", "smoke", "--out", str(out)])
+    folder = out / "results" / f"{recipe}-smoke"
+    assert str(folder / "results.md") in capsys.readouterr().out
+    results = json.loads((folder / "results.json").read_text())
+    assert results["failures"] == []
+    assert results["tables"] or results["entropy"]
+    assert all((out / name).stat().st_size for name in results["files"])
+    assert {claim["verdict"] for claim in results["claims"]} <= {"not testable"}
+    remarks = [finding["remark"] or "" for claim in results["claims"] for finding in claim["findings"]]
+    assert not any(remark.startswith("Not run") for remark in remarks)
+
+    turns = [turn for dialogue in tiny.dialogues("test") for turn in dialogue if len(turn) > 20]
+    published = "".join(path.read_text() for path in folder.iterdir())
+    assert not any(text in published for text in [*turns, str(out), str(tiny.SAMPLE)])
+    for name in results["files"]:
+        if name.startswith("reports/"):
+            assert any(turn in (out / name).read_text() for turn in turns)
+
+
+def test_a_published_figure_stands_beside_ours_with_its_label(out):
+    study("bodeb-layers", out, scale="smoke")
+    row = re.search(r"^\| no-head \| .*", (out / "results/bodeb-layers-smoke/results.md").read_text(), re.M)
+    assert "(paper 0.223)" in row[0]
+    page = (out / "reports/bodeb-layers-smoke/dailydialog.html").read_text()
+    assert "paper 0.223" in page
+    assert "It was not measured here" in page
+    assert "Noise was added after training, not trained with, in: bodeb-m, no-attn" in page
+
+
+def plans(scale, sample):
+    return make_plans(list(bundled().values()), scale, dict.fromkeys(CORPORA, sample), {})
+
+
+def test_the_paper_scale_runs_every_method_and_every_published_row(sample):
+    found = plans("paper", sample)
+    assert {job.origin.settings["method"] for plan in found for job in plan.last_jobs()} == METHODS.keys()
+    for plan in found:
+        for corpus, rows in plan.recipe.published.items():
+            assert rows.keys() <= plan.cells[corpus].keys()
+
+
+def test_at_cpu_scale_the_systems_that_a_claim_compares_get_equal_tokens(sample):
+    budgets = [
+        {
+            cells[row][0].origin.settings["max_steps"] * cells[row][0].origin.settings["batch_tokens"]
+            for row in (check.system, *check.than)
+            if row in cells
+        }
+        for plan in plans("cpu", sample)
+        for cells in plan.cells.values()
+        for claim in plan.recipe.claims.values()
+        for check in claim.checks
+    ]
+    assert {len(each) for each in budgets if each} == {1}
+
+
+def test_the_cpu_scale_is_estimated_at_about_six_hours(shared_data, tmp_path):
+    corpora = {name: shared_data / name for name in CORPORA[:3]}
+    work = study("all", tmp_path / "out", scale="cpu", corpora=corpora, dry_run=True).work
+    assert 5 < sum(job["seconds"] for job in work) / 3600 < 7
+    assert not (tmp_path / "out").exists()
+
+
+SYSTEM = '[systems.a]\ntrain.method = "finetune"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("metric = []", "no key 'metric'. Did you mean metrics?"),
+        ('metrics = ["dits2"]\n' + SYSTEM, "Did you mean dist2?"),
+        (
+            SYSTEM + "train.max-steps = 2",
+            "systems.a.train: there is no key 'max-steps'. Did you mean max_steps?",
+        ),
+        (SYSTEM + "generat.mean = true", "systems.a: there is no key 'generat'. Did you mean generate?"),
+        (SYSTEM + "temperature = 1", "write generate.temperature"),
+        (SYSTEM + "train.alpha = 1", "write bayes.alpha"),
+        (SYSTEM + "bayes.alpha = 1", "systems.a: finetune does not use --alpha"),
+        (SYSTEM + "train.seed = 1", "seeds = [...]"),
+        (SYSTEM + "sweep.generate.temperature = [1, -1]", "systems.a.generate: temperature"),
+        (SYSTEM + "sweep.generate.top_k = []", "top_k has no values"),
+        (SYSTEM + 'like = "a"', "`like` itself"),
+        (SYSTEM + '[claims.x]\nsays = "so"', "claims.x: give it `checks`"),
+        (SYSTEM + "[published.chats]\nb.dist2 = 1", "published.chats: there is no system 'b'"),
+        ('[systems.a]\ntrain.method = "fine-tune"', "Did you mean finetune?"),
+        ('extends = "recipe.toml"', "extends itself"),
+        ('extends = "bodeb-layer"', "Did you mean bodeb-layers?"),
+        ("[scales.quick]", "choose a scale with --scale: quick"),
+        ("seeds = [", "not valid TOML"),
+        ("", "there is no system"),
+        (SYSTEM, None),
+    ],
+)
+def test_a_mistake_is_named_before_any_corpus_is_read(text, message, tmp_path):
+    recipe = tmp_path / "recipe.toml"
+    recipe.write_text(f'corpora.chats = "absent.csv"\n{text}\n')
+    with pytest.raises(BodebError) as error:
+        study(recipe, tmp_path / "out")
+    if message is None:
+        assert "absent.csv: no such file" in str(error.value)
+    else:
+        assert message in str(error.value)
+        assert str(recipe) in str(error.value)
+    assert not (tmp_path / "out").exists()

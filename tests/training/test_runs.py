@@ -117,6 +117,7 @@ def test_the_best_model_is_kept_not_the_last(tmp_path, base, sample, monkeypatch
         ("llama", {}),
         ("llama", {"lora_rank": 2}),
         ("gpt2", {"regime": "chunks", "scratch": "1x32", "context_limit": 64}),
+        ("llama", {"regime": "padded"}),
     ],
 )
 def test_ctrl_c_saves_and_the_rerun_ends_at_the_same_weights(

@@ -19,8 +19,8 @@ from bodeb.training import batches
 from bodeb.training.learner import Learner
 from bodeb.training.progress import Progress
 from bodeb.training.settings import TrainingSettings
+from bodeb.training.subject import kl_weight
 from bodeb.training.tokens import tokenise
-from bodeb.training.train import kl_weight
 
 RENDERER = Renderer(tiny.tokenizer())
 REPLIES = Counter(turn for turns in tiny.dialogues() for turn in turns[1:])
@@ -51,6 +51,36 @@ def test_an_epoch_scores_every_reply_once(store):
         epoch = [replies_in(update) for update in takewhile(lambda u: u.epochs_done <= 1, updates)]
         assert Counter(reply for replies in epoch for reply in replies) == REPLIES
     assert {len(replies) for replies in epoch[:-1]} == {64}
+
+
+def test_shuffled_replies_come_once_an_epoch_each_after_its_own_context(store):
+    updates = batches.by_shuffled_replies(store, 64, RENDERER.separators, 1)
+    epoch = [update.read() for update in takewhile(lambda u: u.epochs_done <= 1, updates)]
+    assert {len(sequences) for sequences in epoch[:-1]} == {64}
+    read = Counter((RENDERER.decode(s.ids), RENDERER.decode(s.ids[s.scored])) for one in epoch for s in one)
+    assert read == Counter(
+        ("".join(turns[: n + 1]), turns[n]) for turns in tiny.dialogues() for n in range(1, len(turns))
+    )
+
+
+def test_padded_windows_hold_the_whole_dialogue_at_varying_places_among_corpus_text():
+    few = [[f"Question {n}?", f"Answer {n}."] for n in range(5)]
+    corpus = open_corpus({"train": few, "validation": few})
+    store = tokenise(corpus, "train", Renderer(tiny.tokenizer(), "tabs"), None, None)
+    lines, openings = ["\t".join(turns) for turns in few], set()
+    updates = batches.by_padded_dialogues(store, 5 * 24, 24, 0)
+    for epoch, update in enumerate(islice(updates, 10), 1):
+        windows = update.read()
+        assert update.epochs_done == epoch
+        assert all(len(window.ids) == 24 and window.scored[1:].all() for window in windows)
+        texts = [tiny.tokenizer().decode(window.ids).split("\n") for window in windows]
+        assert sorted(dialogue for _, dialogue, _ in texts) == lines
+        for before, _, after in texts:
+            assert any(line.endswith(before) for line in lines) and any(
+                line.startswith(after) for line in lines
+            )
+            openings.add(len(before))
+    assert len(openings) > 3
 
 
 def test_chunks_are_random_spans_of_the_tab_and_newline_text(sample):

@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from bodeb.bayes.settings import BayesSettings
 from bodeb.corpus import CorpusOptions, open_corpus
+from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.terminal import printable
 from bodeb.training.settings import TrainingSettings
 
@@ -19,6 +20,7 @@ def train(
     overwrite: bool = False,
     training: Annotated[TrainingSettings | None, Parameter(name="*", group="Training")] = None,
     bayes: Annotated[BayesSettings | None, Parameter(name="*", group="Bayesian layers")] = None,
+    baseline: Annotated[BaselineSettings | None, Parameter(name="*", group="Baselines")] = None,
     reading: Annotated[CorpusOptions | None, Parameter(name="*", group="Reading the corpus")] = None,
 ) -> None:
     """Train a dialogue model. The same command again resumes.
@@ -36,7 +38,7 @@ def train(
 
     from bodeb.training.train import train as run
 
-    card = run(opened, out, training or TrainingSettings(), bayes, overwrite)
+    card = run(opened, out, training or TrainingSettings(), bayes, overwrite, baseline)
     best = card.training["best"]
     print(
         printable(f"{out}: {card.method}, {card.training['steps']} steps.")

@@ -18,7 +18,10 @@ from bodeb.settings import describe_invalid
 FORMAT_VERSION = 1
 CARD = "bodeb.json"
 SCALES = "posterior.safetensors"
+LATENT = "latent.safetensors"
 CHECKPOINT = "bodeb-checkpoint"
+# The `model_type` in the config.json of a baseline that is no Hugging Face model.
+OWN_NETWORK = "bodeb-baseline"
 
 Rendering = Literal["eos", "tabs", "chat"]
 
@@ -43,8 +46,10 @@ class ModelCard(BaseModel):
 
     @property
     def identity(self) -> str:
-        """Tells one model from another without reading its weights. How long it took to train plays no part."""
-        return self.model_dump_json(exclude={"training": {"best": {"minutes"}}})
+        """Tells one model from another without reading its weights. Its decoding and training time play no part."""
+        return self.model_dump_json(
+            exclude={"training": {"best": {"minutes"}}, "decoding": True, "calibration": True}
+        )
 
 
 def read_card(folder: Path) -> ModelCard | None:
@@ -75,7 +80,14 @@ def install(staged: Path, folder: Path, card: ModelCard) -> None:
                 os.fsync(file.fileno())
     (folder / CARD).unlink(missing_ok=True)
     # Left behind, an older model's shards, scales or chat template would be loaded with the new one.
-    for pattern in ("model-*-of-*.safetensors", "model.safetensors*", SCALES, "chat_template.jinja"):
+    for pattern in (
+        "model-*-of-*.safetensors",
+        "model.safetensors*",
+        SCALES,
+        LATENT,
+        "chat_template.jinja",
+        "generation_config.json",
+    ):
         for stale in folder.glob(pattern):
             stale.unlink()
     for name in names:

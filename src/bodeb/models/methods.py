@@ -31,7 +31,7 @@ def _baseline(network: str, *takes: str) -> Method:
     return Method(None, tuple(BayesSettings.model_fields), baseline=network, takes=("size", *takes))
 
 
-_SCRATCH = ("vocabulary", "vocabulary_size")
+_SCRATCH = ("vocabulary", "vocabulary_size", "width")
 _LATENT = ("annealing", "latent_kl_weight", "importance_samples")
 
 METHODS = {

@@ -10,7 +10,8 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPT2Config, PreTrainedModel
 
 from bodeb.errors import BodebError
-from bodeb.models.folder import CARD, CHECKPOINT
+from bodeb.models.folder import CARD, CHECKPOINT, read_card
+from bodeb.models.methods import METHODS
 from bodeb.stock import NO_HUB_KERNELS, quietly
 
 DEFAULT_CONTEXT_LIMIT = 1024
@@ -54,12 +55,20 @@ def load_tokenizer(source: str) -> Any:
     return tokenizer
 
 
+def _refuse_own_network(source: str) -> None:
+    card = read_card(Path(source))
+    if card and card.method in METHODS and METHODS[card.method].from_scratch:
+        raise BodebError(f"{source}: {card.method} is not a causal language model. Give a model that is one.")
+
+
 def load_config(source: str) -> Any:
+    _refuse_own_network(source)
     with _opening(source):
         return AutoConfig.from_pretrained(source)
 
 
 def load_network(source: str, dtype: torch.dtype | str) -> PreTrainedModel:
+    _refuse_own_network(source)
     with _opening(source):
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             source, dtype=dtype, output_loading_info=True, **NO_HUB_KERNELS

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bodeb.seeds import derive_seed
 from bodeb.training.tokens import Sequence, TokenStore, reply_starts
@@ -67,6 +68,35 @@ def by_replies(store: TokenStore, replies: int, separators: set[int], seed: int)
                     parts = []
 
 
+def single_replies(whole: Sequence, separators: set[int]) -> list[Sequence]:
+    """For each reply, the sequence up to its end, with that reply alone scored."""
+    bounds = [*reply_starts(whole.scored, whole.ids, separators), len(whole.ids)]
+    singles = []
+    for start, stop in pairwise(bounds):
+        end = start + int(whole.scored[start:stop].sum())
+        singles.append(Sequence(whole.ids[:end], np.arange(end) >= start))
+    return singles
+
+
+def by_shuffled_replies(store: TokenStore, replies: int, separators: set[int], seed: int) -> Iterator[Update]:
+    """For methods that encode each context anew, and so gain nothing from keeping a dialogue together."""
+    ends = np.cumsum(store.replies, dtype=np.int64)
+    total = int(ends[-1])
+
+    def read(numbers: NDArray[np.int64]) -> list[Sequence]:
+        owners = ends.searchsorted(numbers, "right")
+        # Counted back from each owner's last reply.
+        places = zip(owners.tolist(), (numbers - ends[owners]).tolist(), strict=True)
+        return [single_replies(store[owner], separators)[place] for owner, place in places]
+
+    for epoch in count():
+        order = np.random.default_rng(derive_seed("order", seed, epoch)).permutation(total)
+        for first in range(0, total, replies):
+            yield Update(
+                partial(read, order[first : first + replies]), epoch + min(1, (first + replies) / total)
+            )
+
+
 def by_chunks(store: TokenStore, tokens: int, length: int, seed: int) -> Iterator[Update]:
     """Olabiyi and Mueller's regime: windows at random offsets of one long text, scored throughout."""
     length = min(length, store.total_tokens)
@@ -80,6 +110,34 @@ def by_chunks(store: TokenStore, tokens: int, length: int, seed: int) -> Iterato
 
     for step in count():
         yield Update(partial(read, step), (step + 1) * chunks * length / store.total_tokens)
+
+
+def by_padded_dialogues(store: TokenStore, tokens: int, length: int, seed: int) -> Iterator[Update]:
+    """DLGNet's random informative padding: each dialogue at a random place in a window of other corpus text.
+
+    The text before it ends a conversation and the text after it begins one. Every token is scored.
+    """
+    ends, windows = np.cumsum(store.lengths, dtype=np.int64), math.ceil(tokens / length)
+
+    def window(index: int, epoch: int) -> Sequence:
+        random, ids = np.random.default_rng(derive_seed("padding", seed, epoch, index)), store[index].ids
+        if len(ids) >= length:
+            start = random.integers(len(ids) - length + 1)
+            return Sequence(ids[start : start + length], np.arange(length) > 0)
+        # At least one token goes before it, so that its own first token is predicted.
+        before, (left, right) = random.integers(1, length - len(ids) + 1), random.choice(ends, 2)
+        after = length - len(ids) - before
+        padded = [store.wrapped(left - before, left), ids, store.wrapped(right, right + after)]
+        return Sequence(np.concatenate(padded), np.arange(length) > 0)
+
+    def read(indices: list[int], epoch: int) -> list[Sequence]:
+        return [window(index, epoch) for index in indices]
+
+    for epoch in count():
+        order = _shuffled(store, seed, epoch)
+        for first in range(0, len(order), windows):
+            done = min(1, (first + windows) / len(order))
+            yield Update(partial(read, order[first : first + windows], epoch), epoch + done)
 
 
 def validation_sample(store: TokenStore, tokens: int) -> list[Sequence]:

@@ -16,8 +16,8 @@ from torch import Tensor
 from bodeb.errors import BodebError
 from bodeb.files import atomic_path
 from bodeb.models.folder import CHECKPOINT, FORMAT_VERSION
-from bodeb.training.learner import Learner
 from bodeb.training.progress import Progress
+from bodeb.training.trainee import Trainee
 
 
 class Checkpoint:
@@ -48,7 +48,7 @@ class Checkpoint:
                 raise BodebError(f"{self._state}: this checkpoint comes from a newer bodeb. Upgrade bodeb.")
             return Progress.model_validate_json(stored["progress"])
 
-    def save(self, learner: Learner, progress: Progress) -> None:
+    def save(self, learner: Trainee, progress: Progress) -> None:
         """Every process must call this, since the tensors may be sharded."""
         weights, moments = learner.weights(), learner.moments()
         if not self._writes:
@@ -70,11 +70,11 @@ class Checkpoint:
         except SafetensorError as error:
             raise BodebError(f"{path}: cannot be written ({error}). Free some space and run again.") from None
 
-    def restore(self, learner: Learner, progress: Progress) -> None:
+    def restore(self, learner: Trainee, progress: Progress) -> None:
         with self._reading():
             learner.restore(load_file(self._state), progress.step)
 
-    def restore_best(self, learner: Learner, step: int) -> None:
+    def restore_best(self, learner: Trainee, step: int) -> None:
         with self._reading():
             learner.restore(load_file(self._best(step)), step)
 

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,38 +20,21 @@ from bodeb.seeds import derive_seed
 from bodeb.stock import quietly
 from bodeb.training.adapters import Adapters
 from bodeb.training.batches import micro_batches
+from bodeb.training.hardware import Hardware
 from bodeb.training.loss import summed_nll
 from bodeb.training.settings import TrainingSettings
 from bodeb.training.tokens import Sequence
+from bodeb.training.trainee import Measures, Stage
 
 _MAX_GRADIENT_NORM = 1.0
 _MOMENTS = ("exp_avg", "exp_avg_sq")
-
-
-@dataclass(frozen=True)
-class Hardware:
-    """The settings that follow from the device."""
-
-    dtype: torch.dtype
-    micro_batch_tokens: int
-    validation_tokens: int
-
-    @staticmethod
-    def of(settings: TrainingSettings, device: torch.device) -> "Hardware":
-        half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        micro_batch, validation = (2560, 8192) if device.type == "cpu" else (16384, 131072)
-        return Hardware(
-            getattr(torch, settings.dtype or ("bfloat16" if half else "float32")),
-            settings.micro_batch_tokens or micro_batch,
-            settings.validation_tokens or validation,
-        )
 
 
 def _scored_tokens(sequences: list[Sequence]) -> int:
     return sum(int(sequence.scored.sum()) for sequence in sequences)
 
 
-def _set_dropout(stock: Any, rate: float) -> None:
+def set_dropout(stock: Any, rate: float) -> None:
     for module in stock.modules():
         if isinstance(module, nn.Dropout):
             module.p = rate
@@ -63,12 +45,18 @@ def _set_dropout(stock: Any, rate: float) -> None:
 
 class Learner:
     def __init__(
-        self, stock: Any, settings: TrainingSettings, bayes: BayesSettings | None, processes: Processes
+        self,
+        stock: Any,
+        settings: TrainingSettings,
+        bayes: BayesSettings | None,
+        processes: Processes,
+        hardware: Hardware | None = None,
+        kl_weight: float = 0.0,
     ) -> None:
-        self._seed, self._processes = settings.seed, processes
-        self._hardware = Hardware.of(settings, processes.device)
+        self._seed, self._processes, self._kl_weight = settings.seed, processes, kl_weight
+        self._hardware = hardware or Hardware.of(settings, processes.device)
         if settings.dropout is not None:
-            _set_dropout(stock, settings.dropout)
+            set_dropout(stock, settings.dropout)
         if settings.activation_checkpointing:
             stock.activation_checkpointing_enable()
         self.network = Network(stock.to(processes.device))
@@ -99,9 +87,8 @@ class Learner:
         )
 
     def _nll(self, sequences: list[Sequence]) -> Tensor:
-        device, dtype = self._processes.device, self._hardware.dtype
-        with nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype):
-            return summed_nll(self._prepared, sequences, device)
+        with self._hardware.arithmetic():
+            return summed_nll(self._prepared, sequences, self._processes.device)
 
     def accumulate(self, sequences: list[Sequence], step: int, kl_weight: float) -> float:
         """Leave the gradient of (NLL a token + kl_weight * KL) on the parameters, and return the NLL."""
@@ -133,15 +120,18 @@ class Learner:
         self._optimiser.zero_grad()
         return nll
 
+    def learn(self, sequences: list[Sequence], stage: Stage) -> Measures:
+        return {"nll": self.update(sequences, stage.step, stage.learning_rate, self._kl_weight)}
+
     @torch.no_grad()
-    def validate(self, sequences: list[Sequence]) -> tuple[float, float | None]:
+    def validate(self, sequences: list[Sequence], phase: str | None = None) -> Measures:
         """The NLL a token at the posterior mean, with dropout off, and the KL in nats."""
         self.network.eval()
         total = sum(self._nll(one).item() for one in self._passes(sequences))
         if self._processes.shards:  # with no backward pass to follow, the root would stay gathered
             self._prepared.reshard()  # type: ignore[operator]
-        kl = self.posterior.kl(gather) if self.posterior else None
-        return self._processes.summed(total)[0] / _scored_tokens(sequences), kl
+        kl = {"kl": self.posterior.kl(gather)} if self.posterior else {}
+        return {"nll": self._processes.summed(total)[0] / _scored_tokens(sequences), **kl}
 
     def weights(self) -> dict[str, Tensor]:
         return {name: gather(p.detach()).cpu() for name, p in self.trained.items()}
@@ -154,7 +144,6 @@ class Learner:
 
     @torch.no_grad()
     def restore(self, tensors: dict[str, Tensor], step: int) -> None:
-        """From `weights`, and from `moments` where they are given."""
         for name, p in self.trained.items():
             p.copy_(placed_like(tensors[name], p))
             if f"{name}/{_MOMENTS[0]}" in tensors:

@@ -1,4 +1,4 @@
-"""The training loop: update, validate, checkpoint, until a budget is spent."""
+"""The training loop: update, validate, checkpoint, phase after phase until a budget is spent."""
 
 import math
 import signal
@@ -17,10 +17,10 @@ from bodeb.models.processes import Processes
 from bodeb.terminal import log, progress_bar
 from bodeb.training.batches import Update
 from bodeb.training.checkpoint import Checkpoint
-from bodeb.training.learner import Learner
 from bodeb.training.progress import Progress, Validation
 from bodeb.training.settings import TrainingSettings
 from bodeb.training.tokens import Sequence
+from bodeb.training.trainee import Stage, Trainee
 
 _MOST_SECONDS_UNSAVED = 300
 _LARGEST_SANE_NLL = 700  # beyond it, perplexity overflows
@@ -49,10 +49,9 @@ def _deferred_interrupts() -> Iterator[threading.Event]:
 
 @dataclass
 class Loop:
-    learner: Learner
+    learner: Trainee
     updates: Iterator[Update]
     validation: list[Sequence]
-    kl_weight: float
     settings: TrainingSettings
     processes: Processes
     checkpoint: Checkpoint
@@ -61,6 +60,7 @@ class Loop:
 
     def run(self) -> None:
         progress, settings = self.progress, self.settings
+        progress.leave_finished_phases(settings)
         if not progress.validations:
             self._validate()
         self._write_log()
@@ -76,9 +76,10 @@ class Loop:
                 # Every process follows the first one's clock, and stops if any was asked to.
                 own_clock = (time.monotonic() - started) * self.processes.is_main
                 progress.seconds, stopping = self.processes.summed(own_clock, asked_to_stop.is_set())
-                validating = progress.step % settings.validate_every == 0 or progress.is_over(settings)
+                validating = progress.step % settings.validate_every == 0 or progress.phase_is_over(settings)
                 if validating:
                     self._validate()
+                    progress.leave_finished_phases(settings)
                 overdue = progress.seconds - saved_at > _MOST_SECONDS_UNSAVED
                 if (validating or stopping or overdue) and not progress.is_over(settings):
                     self.checkpoint.save(self.learner, progress)
@@ -95,39 +96,52 @@ class Loop:
                 self._validate()
 
     def _update(self, update: Update) -> float:
-        progress, sequences = self.progress, update.read()
-        rate = (self.settings.learning_rate or 0.0) * progress.rate_factor(self.settings)
-        nll = self.learner.update(sequences, progress.step, rate, self.kl_weight)
-        if math.isnan(nll):
+        progress, settings, sequences = self.progress, self.settings, update.read()
+        stage = Stage(
+            progress.step,
+            (settings.learning_rate or 0.0) * progress.rate_factor(settings),
+            progress.phases[0].name,
+            progress.step - progress.phase_began_at_step,
+            progress.share_of_phase(settings),
+        )
+        measures = self.learner.learn(sequences, stage)
+        if math.isnan(measures["nll"]):
             raise self._diverged("the training loss or its gradient", progress.step + 1)
         progress.step += 1
         progress.epochs = update.epochs_done
         progress.tokens += sum(len(sequence.ids) for sequence in sequences)
-        progress.recent_nll.append(nll)
-        return nll
+        for name, value in measures.items():
+            progress.recent.setdefault(name, []).append(value)
+        return measures["nll"]
 
     def _validate(self) -> None:
-        progress = self.progress
-        nll, kl = self.learner.validate(self.validation)
-        if not (nll < _LARGEST_SANE_NLL and math.isfinite(kl or 0.0)):
+        progress, phase = self.progress, self.progress.phases[0].name
+        measures = self.learner.validate(self.validation, phase)
+        nll = measures.pop("nll")
+        if not (nll < _LARGEST_SANE_NLL and math.isfinite(sum(measures.values()))):
             raise self._diverged("the validation perplexity or the KL", progress.step)
+        measures |= {name: fmean(values) for name, values in progress.recent.items()}
+        train_nll = measures.pop("nll", None)
         progress.validations.append(
             Validation(
                 step=progress.step,
                 epochs=progress.epochs,
                 minutes=progress.seconds / 60,
                 tokens=progress.tokens,
-                train_nll=fmean(progress.recent_nll) if progress.recent_nll else None,
+                phase=phase,
+                train_nll=train_nll,
                 nll=nll,
                 perplexity=math.exp(nll),
-                kl=kl,
+                **measures,
             )
         )
-        progress.recent_nll = []
-        divergence = "" if kl is None else f", KL {kl:.4g}"
-        log.info(
-            "Step %d: validation perplexity %.2f, NLL %.3f%s", progress.step, math.exp(nll), nll, divergence
+        progress.recent = {}
+        where = f"Step {progress.step} ({phase})" if phase else f"Step {progress.step}"
+        others = "".join(
+            f", {'KL' if name == 'kl' else name.replace('_', ' ')} {value:.4g}"
+            for name, value in measures.items()
         )
+        log.info("%s: validation perplexity %.2f, NLL %.3f%s", where, math.exp(nll), nll, others)
         self._write_log()
 
     def _write_log(self) -> None:

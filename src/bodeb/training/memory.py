@@ -12,9 +12,9 @@ from bodeb.bayes.linear import is_linear
 from bodeb.bayes.placement import find_sites
 from bodeb.bayes.settings import BayesSettings
 from bodeb.errors import BodebError
-from bodeb.models.processes import Processes
+from bodeb.models.methods import METHODS
 from bodeb.terminal import log
-from bodeb.training.learner import Hardware
+from bodeb.training.hardware import Hardware
 from bodeb.training.settings import TrainingSettings
 
 _GB = 1e9
@@ -60,7 +60,7 @@ def estimate(
     in_blocks = 1.5 * number * widths * tokens + drawn
     if settings.activation_checkpointing:
         in_blocks *= min(1.0, 2 / getattr(config, "num_hidden_layers", 1))
-    copies_of_logits = 1 if settings.device == "cpu" else 3.5
+    copies_of_logits = 1 if hardware.device.type == "cpu" else 3.5
     return Estimate(held, in_blocks + 4 * copies_of_logits * tokens * len(head.weight) + 12 * max(sizes))
 
 
@@ -76,6 +76,8 @@ def _capacity(device: torch.device) -> tuple[float, float]:
 
 def advice(settings: TrainingSettings) -> str:
     """The savings that these settings have not taken yet."""
+    if METHODS[settings.method].baseline:
+        return "Try a lower --micro-batch-tokens and --context-limit, or a smaller model."
     options = {
         "--lora-rank 16": not settings.lora_rank and not settings.scratch,
         "--dtype bfloat16": settings.lora_rank and settings.dtype != "bfloat16",
@@ -87,14 +89,17 @@ def advice(settings: TrainingSettings) -> str:
 
 
 def check_fit(
-    config: Any, settings: TrainingSettings, bayes: BayesSettings | None, processes: Processes, longest: int
+    config: Any,
+    settings: TrainingSettings,
+    bayes: BayesSettings | None,
+    hardware: Hardware,
+    longest: int,
+    shards: int,
 ) -> None:
     """Refuse a run whose weights alone cannot fit, and warn of one that probably will not."""
-    device = processes.device
-    hardware = Hardware.of(settings, device)
+    device = hardware.device
     tokens = max(longest, min(hardware.micro_batch_tokens, settings.batch_tokens + longest // 2))
-    on_device = settings.model_copy(update={"device": device.type})
-    needed = estimate(config, on_device, bayes, hardware, tokens, processes.count if processes.shards else 1)
+    needed = estimate(config, settings, bayes, hardware, tokens, shards)
     peak, (free, total) = needed.held + needed.passing, _capacity(device)
     summary = f"Training needs about {peak / _GB:.1f} GB on {device}, where {free / _GB:.1f} GB is free."
     if needed.held > total:

@@ -1,8 +1,8 @@
-"""How far a run has come, and what follows from that: the learning rate, and when to stop."""
+"""How far a run has come, and what follows from that: the phase, the learning rate, and when to stop."""
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from bodeb.training.settings import TrainingSettings
 
@@ -10,34 +10,51 @@ _WARM_UP_STEPS = 100
 _WARM_UP_SHARE = 0.05
 
 
+class Phase(BaseModel):
+    name: str | None = None
+    until: float = 1.0
+    """The share of the budget at which it ends. It has at least one update, if `max_steps` leaves it one."""
+    keeps_last: bool = False
+    """For an objective that gives up perplexity on purpose, where the best model would be the least trained."""
+
+
 class Validation(BaseModel):
-    """A line of the log."""
+    """A line of the log. A method's own measures are further keys."""
+
+    model_config = ConfigDict(extra="allow")
 
     step: int
     epochs: float
     minutes: float
     tokens: int
+    phase: str | None = None
     train_nll: float | None
     nll: float
     perplexity: float
-    kl: float | None
+    kl: float | None = None
 
 
 class Progress(BaseModel):
     run: dict[str, Any]
     """What a resumed run must share with this one."""
+    phases: list[Phase] = [Phase()]
+    """Those that are not over, the current one first."""
+    phase_began_at_step: int = 0
+    phase_began_at_share: float = 0.0
     step: int = 0
     epochs: float = 0.0
     seconds: float = 0.0
     tokens: int = 0
-    recent_nll: list[float] = []
-    """Of each update since the last validation."""
+    recent: dict[str, list[float]] = {}
+    """Each measure of each update since the last validation."""
     validations: list[Validation] = []
 
     @property
     def best(self) -> Validation | None:
-        """The untrained model is logged, but is not a candidate."""
-        return min(self.validations[1:], key=lambda validation: validation.nll, default=None)
+        """The model to keep. The untrained one and those of earlier phases are logged, but are not candidates."""
+        final = self.phases[-1]
+        candidates = [row for row in self.validations[1:] if row.phase == final.name]
+        return min(candidates, key=lambda row: -row.step if final.keeps_last else row.nll, default=None)
 
     def share_spent(self, settings: TrainingSettings) -> float:
         """Of whichever budget is nearest its end."""
@@ -48,15 +65,33 @@ class Progress(BaseModel):
         )
         return max((spent / budget for spent, budget in budgets if budget), default=0.0)
 
+    def share_of_phase(self, settings: TrainingSettings) -> float:
+        began, until = self.phase_began_at_share, self.phases[0].until
+        return (
+            min(1.0, max(0.0, self.share_spent(settings) - began) / (until - began)) if until > began else 1.0
+        )
+
     def has_levelled_off(self, settings: TrainingSettings) -> bool:
-        if not settings.patience or len(self.validations) <= settings.patience:
+        perplexities = [row.perplexity for row in self.validations if row.phase == self.phases[0].name]
+        if not settings.patience or len(perplexities) <= settings.patience:
             return False
-        perplexities = [validation.perplexity for validation in self.validations]
         earlier, recent = perplexities[: -settings.patience], perplexities[-settings.patience :]
         return min(recent) > min(earlier) * (1 - settings.min_improvement)
 
+    def phase_is_over(self, settings: TrainingSettings) -> bool:
+        later = len(self.phases) - 1
+        if later and settings.max_steps and settings.max_steps - self.step <= later:
+            return True
+        spent = self.share_spent(settings) >= self.phases[0].until
+        return self.step > self.phase_began_at_step and (spent or self.has_levelled_off(settings))
+
+    def leave_finished_phases(self, settings: TrainingSettings) -> None:
+        while len(self.phases) > 1 and self.phase_is_over(settings):
+            self.phases, self.recent = self.phases[1:], {}
+            self.phase_began_at_step, self.phase_began_at_share = self.step, self.share_spent(settings)
+
     def is_over(self, settings: TrainingSettings) -> bool:
-        return self.step > 0 and (self.share_spent(settings) >= 1 or self.has_levelled_off(settings))
+        return len(self.phases) == 1 and self.phase_is_over(settings)
 
     def rate_factor(self, settings: TrainingSettings) -> float:
         """Up over 100 updates or 5% of the budget, whichever is sooner; level; then down over the cooldown."""

@@ -82,7 +82,9 @@ class TrainingSettings(Settings):
         if self.scratch and self.lora_rank:
             raise ValueError("--lora-rank adapts a pretrained model; leave out either it or --scratch")
         if self.regime != "dialogues" and self.batch_replies:
-            raise ValueError(f"--regime {self.regime} counts no replies; use --batch-tokens, not --batch-replies")
+            raise ValueError(
+                f"--regime {self.regime} counts no replies; use --batch-tokens, not --batch-replies"
+            )
         if (method := METHODS.get(self.method)) and method.baseline:
             ignored = {
                 "regime": self.regime != "dialogues",

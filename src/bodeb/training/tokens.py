@@ -51,6 +51,11 @@ class TokenStore:
         stored = np.asarray(self._tokens[start:end], np.int64)
         return Sequence(stored & ((1 << _SCORED_BIT) - 1), (stored >> _SCORED_BIT).astype(np.bool_))
 
+    def wrapped(self, start: int, end: int) -> NDArray[np.int64]:
+        """The ids of a span, where the text's end is joined to its beginning."""
+        stored = self._tokens[np.arange(start, end) % self.total_tokens]
+        return np.asarray(stored, np.int64) & ((1 << _SCORED_BIT) - 1)
+
 
 def reply_starts(
     scored: NDArray[np.bool_], ids: NDArray[np.int64], separators: set[int]

@@ -16,6 +16,8 @@ class BaselineSettings(Settings):
     """For methods trained from scratch: lower-case words with an unknown token, or byte-level BPE."""
     vocabulary_size: int | None = Field(None, gt=2)
     """The most tokens in that vocabulary: 4,000 if small, else the published number."""
+    width: int | None = Field(None, ge=8, multiple_of=4)
+    """For methods trained from scratch: the embedding's width. The preset's other widths follow in proportion."""
     variant: Literal["m", "c"] = "m"
     """For `ua-cvae`: join the latent and its variance by a sum (m) or a convolution (c)."""
     pretraining: float | None = Field(None, ge=0, lt=1)

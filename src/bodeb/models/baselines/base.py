@@ -1,0 +1,145 @@
+"""What every baseline is: a network that can be trained, scored, saved and made to speak."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from bodeb.models.baselines.batch import Batch
+from bodeb.models.baselines.latent import Latent
+from bodeb.models.baselines.noise import Noise
+from bodeb.models.baselines.ragged import Texts
+from bodeb.models.baselines.settings import BaselineSettings
+from bodeb.models.folder import ModelCard
+from bodeb.models.protocol import Stepper
+from bodeb.settings import Settings
+
+GENERATOR, DISCRIMINATOR = "generator", "discriminator"
+
+State = dict[str, Tensor]
+"""Each tensor has a row for each reply. `NAME/mask` says which places along dimension 1 of `NAME/*` are filled."""
+
+
+class Shape(Settings):
+    """A network's sizes. They are saved with it, so that a preset may change."""
+
+    widths: dict[str, PositiveInt]
+    layers: PositiveInt = 1
+    length: NonNegativeInt = 0
+    """For DAIM, whose convolutions read a fixed number of tokens."""
+    dropout: float = 0.0
+    vocabulary: NonNegativeInt = 0
+
+
+@dataclass(frozen=True)
+class Preset:
+    shape: Shape
+    flags: dict[str, Any]
+    """Defaults for training and baseline settings."""
+    largest_gradient: float = 5.0
+    optimiser: Literal["adam", "sgd"] = "adam"
+
+    def including(self, widths: dict[str, int], **flags: Any) -> "Preset":
+        shape = self.shape.model_copy(update={"widths": self.shape.widths | widths})
+        return Preset(shape, self.flags | flags, self.largest_gradient, self.optimiser)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Replies under teacher forcing."""
+
+    nll: Tensor
+    """(tokens,)"""
+    latent: Latent | None = None
+    features: Tensor | None = None
+    """Whatever the method's auxiliary loss reads."""
+
+
+@dataclass(frozen=True)
+class Losses:
+    by_side: dict[str, Tensor]
+    """Each is minimised over that side's parameters alone. A side that is absent rests for this pass."""
+    measures: dict[str, Tensor] = field(default_factory=dict)
+    """For the log, averaged like the losses. `nll` is always among them."""
+
+
+def token_nll(logits: Tensor, texts: Texts) -> Tensor:
+    return nn.functional.cross_entropy(logits.float(), texts.ids, reduction="none")
+
+
+class Baseline(nn.Module, ABC):
+    """Also a `Speaker`. A module called `discriminator`, if there is one, has an optimiser of its own."""
+
+    presets: ClassVar[dict[str, Preset]]
+    phase: ClassVar[Literal["likelihood", "latent", "adversarial"]] = "likelihood"
+    """The last or only phase of training. `--pretraining` puts one of likelihood before it."""
+    annealing_steps: ClassVar[int] = 0
+    """The published number of updates over which the KL's weight rises."""
+    shares_contexts: ClassVar[bool] = False
+    """Whether one pass over a dialogue serves all its replies. If not, replies are shuffled one by one."""
+    decoding: ClassVar[dict[str, Any]] = {}
+    is_random: ClassVar[bool] = False
+
+    def __init__(self, shape: Shape, settings: BaselineSettings, end: int) -> None:
+        super().__init__()
+        self.shape, self.settings, self.end = shape, settings, end
+        self.pretraining = False
+
+    @classmethod
+    @abstractmethod
+    def open(cls, folder: Path, card: ModelCard) -> Self: ...
+
+    @abstractmethod
+    def save(self, folder: Path) -> None: ...
+
+    @abstractmethod
+    def prepare(self, batch: Batch, noise: Noise) -> State:
+        """The work that several readings of the same replies share."""
+
+    @abstractmethod
+    def read(self, replies: Texts, state: State, noise: Noise) -> Reading: ...
+
+    def losses(self, batch: Batch, annealed: float) -> Losses:
+        """`annealed` rises from 0 to 1. While `pretraining`, every method has this plain loss."""
+        return self.likelihood_losses(batch) if self.pretraining else self.own_losses(batch, annealed)
+
+    def own_losses(self, batch: Batch, annealed: float) -> Losses:
+        return self.likelihood_losses(batch)
+
+    def likelihood_losses(self, batch: Batch) -> Losses:
+        nll = batch.per_token(self.read_once(batch).nll)
+        return Losses({GENERATOR: nll}, {"nll": nll})
+
+    def read_once(self, batch: Batch) -> Reading:
+        noise = Noise(self.device)
+        return self.read(batch.replies, self.prepare(batch, noise), noise)
+
+    def rate_factor(self, side: str) -> float:
+        """A side's learning rate in this phase, as a multiple of `--learning-rate`."""
+        return 1.0
+
+    @abstractmethod
+    def stepper(self, slots: int) -> Stepper: ...
+
+    def rank(self, prompt: list[int], replies: list[list[int]]) -> list[float]:
+        raise NotImplementedError("this method writes one candidate")
+
+    @property
+    def candidates(self) -> int:
+        return self.settings.candidates or 1
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.shape.vocabulary
+
+
+def stored_settings(card: ModelCard) -> BaselineSettings:
+    return BaselineSettings(**{k: v for k, v in card.settings.items() if k in BaselineSettings.model_fields})

@@ -1,0 +1,135 @@
+"""The CVAE of Zhao, Zhao and Eskenazi, on one pretrained causal LM that both encodes and decodes.
+
+A projection of the latent is added to every input embedding. The folder is the LM's, with a side file for the rest.
+"""
+
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from bodeb.errors import BodebError
+from bodeb.models import pretrained
+from bodeb.models.baselines import stored
+from bodeb.models.baselines.base import (
+    Baseline,
+    Losses,
+    Preset,
+    Reading,
+    Shape,
+    State,
+    stored_settings,
+    token_nll,
+)
+from bodeb.models.baselines.batch import Batch, contexts, joined
+from bodeb.models.baselines.conditioned import ConditionedStepper, adding, final_states
+from bodeb.models.baselines.latent import Gaussian, GaussianNetwork, Latent
+from bodeb.models.baselines.noise import Noise
+from bodeb.models.baselines.ragged import Texts
+from bodeb.models.baselines.settings import BaselineSettings
+from bodeb.models.baselines.variational import bag_of_words_nll, variational_losses
+from bodeb.models.folder import LATENT, ModelCard
+from bodeb.models.network import Network
+from bodeb.models.protocol import Stepper
+from bodeb.stock import quietly
+
+_FLAGS = {"learning_rate": 1e-4, "latent_kl_weight": 1.0}
+
+
+class Cvae(Baseline):
+    presets: ClassVar = {
+        "small": Preset(
+            Shape(widths={"latent": 32, "gaussian": 128, "bag": 64}),
+            _FLAGS | {"batch_replies": 8, "validation_tokens": 1024},
+            1.0,
+        ),
+        "paper": Preset(
+            Shape(widths={"latent": 256, "gaussian": 512, "bag": 400}),
+            _FLAGS | {"batch_replies": 16, "validate_every": 500},
+            1.0,
+        ),
+    }
+    phase, annealing_steps, is_random = "latent", 10000, True
+
+    def __init__(self, shape: Shape, settings: BaselineSettings, stock: Any, end: int) -> None:
+        vocabulary, self.width = stock.get_output_embeddings().weight.shape
+        super().__init__(shape.model_copy(update={"vocabulary": vocabulary}), settings, end)
+        self.network = Network(stock)
+        if not self.network.packs:
+            raise BodebError(
+                f"{stock.name_or_path}: the CVAEs cannot run on {stock.config.model_type} models. "
+                "Choose a --base of the GPT-2, Llama, Qwen, Mistral, Gemma or NeoX families."
+            )
+        self.units, hidden, bag = (shape.widths[name] for name in ("latent", "gaussian", "bag"))
+        self.prior, self.posterior = (GaussianNetwork(n * self.width, hidden, self.units) for n in (1, 2))
+        self.bag_of_words = nn.Sequential(
+            nn.Linear(self.width + self.units, bag), nn.ReLU(), nn.Linear(bag, vocabulary)
+        )
+        self.from_latent = self.projection()
+
+    def projection(self) -> nn.Linear:
+        """It starts small beside the embeddings, or the first draws would undo the pretraining."""
+        layer = nn.Linear(self.units, self.width, bias=False)
+        spread = self.network.stock.get_input_embeddings().weight.std().item()
+        nn.init.normal_(layer.weight, std=0.2 * spread * self.units**-0.5)
+        return layer
+
+    @classmethod
+    def open(cls, folder: Path, card: ModelCard) -> Self:
+        stock = pretrained.load_network(str(folder), torch.float32)
+        end = pretrained.load_tokenizer(str(folder)).eos_token_id
+        with stored.opened(folder / LATENT) as (shape, tensors), torch.random.fork_rng([]):
+            network = cls(shape, stored_settings(card), stock, end)
+            network.load_state_dict(network.network.state_dict(prefix="network.") | tensors)
+        return network
+
+    def save(self, folder: Path) -> None:
+        with quietly():
+            self.network.stock.save_pretrained(folder)
+        own = {name: tensor for name, tensor in self.state_dict().items() if not name.startswith("network.")}
+        stored.write(folder / LATENT, self.shape, own)
+
+    def summaries(self, texts: Texts) -> Tensor:
+        """Normalised, since a few of GPT-2's final features are hundreds of times the rest."""
+        return nn.functional.layer_norm(final_states(self.network, texts), (self.width,))
+
+    def offsets(self, z: Tensor, source: Gaussian) -> Tensor:
+        """What is added to the embeddings. `source` is the distribution that z was drawn from."""
+        return self.from_latent(z)
+
+    def prepare(self, batch: Batch, noise: Noise) -> State:
+        prompts, replies = [joined(turns) for turns in contexts(batch.histories)], batch.replies.rows
+        context, reply = self.summaries(Texts([*prompts, *replies], self.device)).chunk(2)
+        # A reply's last token predicts nothing.
+        inputs = Texts([prompt + own[:-1] for prompt, own in zip(prompts, replies, strict=True)], self.device)
+        return {
+            "context": context,
+            "reply": reply,
+            "inputs/ids": inputs.padded(inputs.ids),
+            "inputs/mask": inputs.mask,
+        }
+
+    def read(self, replies: Texts, state: State, noise: Noise) -> Reading:
+        context, mask = state["context"], state["inputs/mask"]
+        latent = Latent.drawn(self.prior(context), self.posterior(state["reply"], context), noise)
+        lengths = mask.sum(1)
+        wanted = replies.repeated(lengths.cumsum(0) - replies.counts) + replies.positions
+        with adding(self.network, self.offsets(latent.z, latent.posterior).repeat_interleave(lengths, 0)):
+            logits = self.network(state["inputs/ids"][mask], lengths.tolist(), wanted)
+        return Reading(token_nll(logits, replies), latent, torch.cat([context, latent.z], 1))
+
+    def own_losses(self, batch: Batch, annealed: float) -> Losses:
+        reading = self.read_once(batch)
+        assert reading.latent
+        bag = bag_of_words_nll(self.bag_of_words(reading.features), batch.replies)
+        return variational_losses(
+            batch, reading, batch.per_reply(reading.latent.kl()) * annealed, self.settings, bag
+        )
+
+    def prior_offsets(self, prompts: Texts, noise: Noise) -> Tensor:
+        prior = self.prior(self.summaries(prompts))
+        return self.offsets(prior.draw(noise), prior)
+
+    def stepper(self, slots: int) -> Stepper:
+        return ConditionedStepper(self.network, self.prior_offsets)

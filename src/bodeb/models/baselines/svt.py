@@ -1,0 +1,95 @@
+"""The Sequential Variational Transformer of Lin et al., "Variational Transformers for Diverse Response Generation".
+
+A latent at every position, made in the lowest decoder layer. Its prior sees the reply so far; its posterior, all.
+"""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from bodeb.models.baselines.base import Losses, Reading, Shape, State, token_nll
+from bodeb.models.baselines.batch import Batch
+from bodeb.models.baselines.gvt import ANNEALING_STEPS, tanh_annealing
+from bodeb.models.baselines.latent import GaussianNetwork, Latent
+from bodeb.models.baselines.noise import Noise
+from bodeb.models.baselines.ragged import Texts
+from bodeb.models.baselines.settings import BaselineSettings
+from bodeb.models.baselines.transformer import PRESETS, Transformer
+from bodeb.models.baselines.transformer_blocks import (
+    Attention,
+    DecoderLayer,
+    FeedForward,
+    Flow,
+    ordinary_part,
+)
+from bodeb.models.baselines.variational import variational_losses
+
+
+class VariationalLayer(DecoderLayer):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape, ordinary_part, 0)
+        width, hidden, self.units = (shape.widths[name] for name in ("embedding", "gaussian", "latent"))
+        self.feed_forward = FeedForward(shape, extra_inputs=self.units)
+        self.unmasked, self.posterior_norm = Attention(shape, ordinary_part), nn.LayerNorm(width)
+        self.prior, self.posterior = (GaussianNetwork(width, hidden, self.units) for _ in range(2))
+
+    def prior_path(self, x: Tensor, flow: Flow, state: State) -> tuple[Tensor, Tensor]:
+        """The residual stream, and o_t, which is that normalised."""
+        x = self.attend_to_source(self.attend_to_past(x, flow, state), flow, state)
+        return x, self.feed_forward_norm(x)
+
+    def posterior_path(self, x: Tensor, flow: Flow, state: State) -> Tensor:
+        normed = self.own_norm(x)
+        x = x + self.dropout(self.unmasked(normed, flow, self.unmasked.memory(normed, flow), flow.rows.mask))
+        return self.posterior_norm(self.attend_to_source(x, flow, state))
+
+    def output(self, residual: Tensor, o_and_z: Tensor, flow: Flow) -> Tensor:
+        return residual + self.dropout(self.feed_forward(o_and_z, flow))
+
+    def forward(self, x: Tensor, flow: Flow, state: State) -> Tensor:
+        """With z from the prior when decoding, and zero in pretraining."""
+        residual, o = self.prior_path(x, flow, state)
+        z = self.prior(o).draw(flow.noise) if flow.stepping else o.new_zeros(len(o), self.units)
+        return self.output(residual, torch.cat([o, z], 1), flow)
+
+
+def remaining_words_nll(logits: Tensor, replies: Texts) -> Tensor:
+    """(tokens,): at each position t, the mean NLL of y_t ... y_T."""
+    own_reply = replies.repeated(replies.padded(replies.ids))
+    places = torch.arange(replies.longest, device=logits.device)
+    remaining = replies.repeated(replies.mask) & (places >= replies.positions[:, None])
+    return -(logits.float().log_softmax(1).gather(1, own_reply) * remaining).sum(1) / remaining.sum(1)
+
+
+class Svt(Transformer):
+    presets: ClassVar = {
+        size: PRESETS[size].including(widths, pretraining=0.4, latent_kl_weight=0.6)
+        for size, widths in (
+            ("small", {"gaussian": 64, "latent": 32}),
+            ("paper", {"gaussian": 512, "latent": 300}),
+        )
+    }
+    phase, annealing_steps, is_random = "latent", ANNEALING_STEPS, True
+
+    def __init__(self, shape: Shape, settings: BaselineSettings) -> None:
+        super().__init__(shape, settings)
+        self.decoder[0] = VariationalLayer(shape)
+        self.bag_of_words = nn.Linear(self.width + shape.widths["latent"], shape.vocabulary)
+
+    def read(self, replies: Texts, state: State, noise: Noise) -> Reading:
+        if self.pretraining:
+            return super().read(replies, state, noise)
+        lowest, x, flow = self.decoder[0], self.inputs(replies), Flow(replies, noise)
+        residual, o = lowest.prior_path(x, flow, state)
+        latent = Latent.drawn(lowest.prior(o), lowest.posterior(lowest.posterior_path(x, flow, state)), noise)
+        o_and_z = torch.cat([o, latent.z], 1)
+        logits = self.decode(lowest.output(residual, o_and_z, flow), flow, state, first_layer=1)
+        return Reading(token_nll(logits, replies), latent, o_and_z)
+
+    def own_losses(self, batch: Batch, annealed: float) -> Losses:
+        reading = self.read_once(batch)
+        assert reading.latent
+        kl = batch.per_token(reading.latent.kl())
+        bag = remaining_words_nll(self.bag_of_words(reading.features), batch.replies)
+        return variational_losses(batch, reading, kl * tanh_annealing(annealed), self.settings, bag)

@@ -1,0 +1,30 @@
+"""Lee, Lee and Gan, "Improving Contextual Coherence in Variational Personalized and Empathetic Dialogue Agents".
+
+The CVAE, with the latent's variance given to the decoder as an estimate of uncertainty.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bodeb.models.baselines.base import Shape
+from bodeb.models.baselines.cvae import Cvae
+from bodeb.models.baselines.latent import Gaussian
+from bodeb.models.baselines.settings import BaselineSettings
+
+
+class UaCvae(Cvae):
+    def __init__(self, shape: Shape, settings: BaselineSettings, stock: Any, end: int) -> None:
+        super().__init__(shape, settings, stock, end)
+        self.from_variance = self.projection()
+        if settings.variant == "c":
+            self.combination = nn.Sequential(
+                nn.Conv1d(2, 3, 1, bias=False),
+                nn.Flatten(),
+                nn.Linear(3 * self.width, self.width, bias=False),
+            )
+
+    def offsets(self, z: Tensor, source: Gaussian) -> Tensor:
+        channels = torch.stack([self.from_latent(z), self.from_variance(source.log_variance.exp())], 1)
+        return self.combination(channels) if self.settings.variant == "c" else channels.sum(1)

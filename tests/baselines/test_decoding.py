@@ -1,0 +1,91 @@
+"""Cached, batched steps against teacher forcing and against each line alone."""
+
+import pytest
+import torch
+
+from bodeb.models.baselines import hredgan
+from bodeb.models.baselines.latent import Latent
+from bodeb.models.baselines.noise import Noise
+from bodeb.models.baselines.vocabulary import UNKNOWN
+from bodeb.models.methods import METHODS
+from bodeb.models.protocol import Line
+
+BASELINES = [name for name, method in METHODS.items() if method.baseline]
+DIALOGUES = [
+    [[5, 6, 7], [8], [9, 10, 11, 12], [13, 14, 15, 16, 17, 18]],
+    [[], [20, 21]],
+    [[22, 23, 24, 25, 26, 27, 28], [29, 30, 31]],
+    [[32], [33, 34], [35, 36, 37, 38]],
+]
+
+
+def forced(network, dialogues, slots, seeds=(1, 2, 3, 4), noise=1.0):
+    """Each reply's logits, as lines come and go. A line waits a step longer than the one before it."""
+    waiting = [
+        (Line([token for turn in turns[:-1] for token in (*turn, 0)], seed, noise, 8), turns[-1])
+        for turns, seed in zip(dialogues, seeds, strict=False)
+    ]
+    replies, logits = dict(waiting), {line: [] for line, _ in waiting}
+    stepper, running = network.stepper(slots), []
+    while waiting or running:
+        fresh = [waiting.pop(0)[0]] if waiting and len(running) < slots else []
+        for line, row in zip(running + fresh, stepper.logits(running, fresh), strict=True):
+            logits[line].append(row)
+        running = [line for line in running + fresh if len(line.tokens) < len(replies[line])]
+        for line in running:
+            line.tokens.append(replies[line][len(line.tokens)])
+    return [torch.stack(rows) for rows in logits.values()]
+
+
+@pytest.mark.parametrize("method", BASELINES)
+def test_a_line_depends_on_its_seed_and_on_nothing_else(build, method):
+    network = build(method)
+    together = forced(network, DIALOGUES, 3)
+    torch.manual_seed(99)
+    torch.testing.assert_close(together, forced(network, DIALOGUES, 1), atol=1e-4, rtol=1e-4)
+    assert torch.equal(*(forced(network, DIALOGUES, 1, [seed], noise=0)[0] for seed in (1, 2)))
+    one, other = (forced(network, DIALOGUES, 1, [seed])[0] for seed in (1, 2))
+    assert torch.equal(one, other) == (method in ("transformer", "hred", "aboots-u", "aboots-w"))
+    assert network.is_random != torch.equal(one, other)
+
+
+@pytest.mark.parametrize(
+    ("method", "architecture"),
+    [(name, "gpt2") for name in BASELINES] + [("cvae", "llama"), ("cvae", "mistral")],
+)
+def test_steps_give_the_likelihood_that_training_sees(build, batch, monkeypatch, method, architecture):
+    monkeypatch.setattr(Noise, "_filled", lambda self, shape, fill: torch.zeros(shape))
+    monkeypatch.setattr(Latent, "drawn", lambda prior, posterior, noise: Latent(prior, prior, prior.mean))
+    monkeypatch.setattr("bodeb.models.baselines.scratch.UNKNOWN", slice(0))
+    network, whole = build(method, architecture), batch(*DIALOGUES)
+    logits = torch.cat(forced(network, DIALOGUES, 3, noise=0))
+    stepped = torch.nn.functional.cross_entropy(logits, whole.replies.ids, reduction="none")
+    torch.testing.assert_close(stepped, network.read_once(whole).nll, atol=1e-4, rtol=1e-4)
+
+
+def test_the_unknown_token_is_never_written(build):
+    network = build("hred")
+    network.head[-1].bias.data[UNKNOWN] = 100
+    assert forced(network, DIALOGUES, 1)[0].softmax(1)[:, UNKNOWN].max() == 0
+
+
+@pytest.mark.parametrize("method", ["hredgan-u", "hredgan-w"])
+def test_hredgan_holds_its_noise_for_a_reply_only_in_u(build, batch, monkeypatch, method):
+    network, seen = build(method), []
+    advance = network.advance
+    monkeypatch.setattr(network, "advance", lambda state, x: seen.append(x[0, 16:]) or advance(state, x))
+    forced(network, DIALOGUES[:1], 1)
+    network.read_once(batch(DIALOGUES[0]))
+    decoding, training = torch.stack(seen).chunk(2)
+    for noise in (decoding, training):
+        assert len(noise.unique(dim=0)) == (1 if method == "hredgan-u" else 7)
+    first = torch.randn(16, generator=torch.Generator().manual_seed(1))
+    torch.testing.assert_close(decoding[0], first * hredgan.DECODING_VARIANCE**0.5)
+
+
+def test_svt_keeps_its_earlier_latents(build):
+    """Another last token leaves every earlier step's logits as they were."""
+    network = build("svt")
+    one, other = (forced(network, [[[5], [6, 7, last]]], 1)[0] for last in (8, 9))
+    assert torch.equal(one[:3], other[:3])
+    assert not torch.equal(one[3], other[3])

@@ -1,0 +1,175 @@
+"""`bodeb serve` over loopback. `load` times 1 client against 16; `soak` sends mixed and bad requests.
+
+The exit status is 1 if the soak finds a fault. See docs/serving.md.
+"""
+
+import argparse
+import itertools
+import json
+import random
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from bodeb.corpus import open_corpus
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from servers import CHAT, Server
+
+CLIENTS = 16
+WARM_UP = 500
+MOST_GROWTH_MB = 10
+# Each kind's share of the soak, and the statuses that are right for it. None: the client left first.
+KINDS = {
+    "whole": (30, {200, 429}),
+    "streamed": (20, {200, 429}),
+    "long": (5, {200, 429}),
+    "malformed": (10, {400}),
+    "invalid": (10, {400}),
+    "oversized": (5, {413}),
+    "left while sending": (5, {None}),
+    "left while waiting": (8, {None}),
+    "left while streaming": (7, {200, 429}),
+}
+WAYS = [{}, {"variety": 1}, {"paper": True}, {"mean": True}, {"temperature": 1.5, "top_p": 0.9}]
+EXTRAS = [{}, {"stop": ["e", " t"]}, {"logprobs": True, "top_logprobs": 5}, {"uncertainty": True}, {"n": 4}]
+INVALID = [
+    {"n": 10**9},
+    {"messages": 1},
+    {"seed": "x"},
+    {"max_tokens": -1},
+    {"top_p": [2]},
+    {"abstain": True},
+]
+
+
+def conversations(corpus: str) -> list[list[dict[str, str]]]:
+    """Each test dialogue's first one, three or five turns."""
+    chance = random.Random(0)
+    starts = [
+        dialogue.turns[: chance.choice([1, 3, 5])] for dialogue in open_corpus(corpus).dialogues("test")
+    ]
+    return [
+        [
+            {"role": ("assistant", "user")[(len(turns) - at) % 2], "content": turn}
+            for at, turn in enumerate(turns)
+        ]
+        for turns in starts
+    ]
+
+
+def closed_loop(
+    server: Server, bodies: list[dict], clients: int, seconds: float
+) -> list[tuple[float, float, int]]:
+    """Time to first text, time to the end, and tokens, of each reply that finishes in time."""
+    numbers, end = itertools.count(), time.perf_counter() + seconds
+
+    def client(_: int) -> list[tuple[float, float, int]]:
+        timings = []
+        while (start := time.perf_counter()) < end:
+            number = next(numbers)
+            with closing(server.send(CHAT, bodies[number % len(bodies)] | {"seed": number})) as connection:
+                response = connection.getresponse()
+                first = time.perf_counter()
+                *_, usage, done = response.read().split(b"\n\n")[:-1]
+            assert done == b"data: [DONE]"
+            if (now := time.perf_counter()) <= end:
+                timings.append(
+                    (first - start, now - start, json.loads(usage[6:])["usage"]["completion_tokens"])
+                )
+        return timings
+
+    with ThreadPoolExecutor(clients) as pool:
+        return [timing for timings in pool.map(client, range(clients)) for timing in timings]
+
+
+def load(server: Server, chats: list, options: argparse.Namespace) -> None:
+    fields = {"stream": True, "stream_options": {"include_usage": True}, **options.fields}
+    bodies = [{"messages": messages, **fields} for messages in chats]
+    print(
+        "| Clients | Replies | Replies/s | Tokens/s | First text, p50 / p95 (s) | Whole, p50 / p95 / p99 (s) |"
+    )
+    print("|--:|--:|--:|--:|--:|--:|")
+    counts = []
+    for clients in (1, CLIENTS):
+        first, whole, tokens = np.array(closed_loop(server, bodies, clients, options.seconds)).T
+        counts.append(len(whole))
+        rates = [f"{len(whole) / options.seconds:.2f}", f"{tokens.sum() / options.seconds:.0f}"]
+        latencies = [np.percentile(first, [50, 95]), np.percentile(whole, [50, 95, 99])]
+        cells = [clients, len(whole), *rates, *(" / ".join(f"{x:.2f}" for x in each) for each in latencies)]
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    print(f"\n{CLIENTS} clients get {counts[1] / counts[0]:.2f} times the replies a second of one.")
+
+
+def mixed_request(server: Server, chats: list, number: int) -> tuple[str, int | str | None]:
+    """Its kind, and its status or what went wrong. A minute's silence counts as a hang."""
+    chance = random.Random(number)
+    (kind,) = chance.choices(list(KINDS), [share for share, _ in KINDS.values()])
+    body = {"messages": chance.choice(chats), "max_tokens": chance.randint(1, 12), "stream": "stream" in kind}
+    body |= chance.choice(WAYS) | chance.choice(EXTRAS)
+    if kind in ("long", "oversized"):
+        words = chance.randint(200, 5000) if kind == "long" else 200_000
+        body["messages"] = [{"role": "user", "content": f"{number} " * words}]
+    elif kind == "invalid":
+        body |= chance.choice(INVALID)
+    elif kind.startswith("left"):
+        body["max_tokens"] = 500
+    data = json.dumps(body).encode()
+    if kind in ("malformed", "left while sending"):
+        data = data[: chance.randrange(len(data))] + chance.choice([b"", b"\xff", b"\0"])
+    promised = {"Content-Length": str(len(data) + 10)} if kind == "left while sending" else {}
+    try:
+        with closing(server.send(CHAT, data, promised)) as connection:
+            if KINDS[kind][1] == {None}:
+                time.sleep(chance.random() / 20)
+                return kind, None
+            with connection.getresponse() as response:
+                text = response.read(1 if kind.startswith("left") else None)
+            broken = kind == "streamed" and response.status == 200 and not text.endswith(b"[DONE]\n\n")
+            return kind, "broken stream" if broken else response.status
+    except OSError as error:
+        return kind, type(error).__name__
+
+
+def soak(server: Server, chats: list, options: argparse.Namespace) -> None:
+    process, outcomes, sizes = psutil.Process(server.process.pid), Counter(), []
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        for start in range(-WARM_UP, options.requests, WARM_UP):
+            numbers = range(start + WARM_UP, min(start + WARM_UP, options.requests) + WARM_UP)
+            results = list(pool.map(lambda number: mixed_request(server, chats, number), numbers))
+            outcomes.update(results if start >= 0 else [])
+            server.wait_until_idle()
+            sizes.append(process.memory_info().rss / 1e6)
+            print(
+                f"after {max(start + len(results), 0):5,} requests: {sizes[-1]:.1f} MB resident", flush=True
+            )
+    for (kind, status), count in sorted(outcomes.items(), key=str):
+        print(f"{kind:<22}{status or '-':<16}{count:5}")
+    faults = [f"{kind}: {status}" for kind, status in outcomes if status not in KINDS[kind][1]]
+    faults += ["a 5xx"] * any(server.metric("bodeb_requests_total", status=each) for each in ("500", "503"))
+    faults += ["memory grew"] * (sizes[-1] - sizes[0] > MOST_GROWTH_MB)
+    faults += [f"the server logged: {server.log}"] * bool(server.log)
+    if faults:
+        sys.exit("; ".join(faults))
+    print(f"No 5xx, no hang, no row left behind. Memory changed by {sizes[-1] - sizes[0]:+.1f} MB.")
+
+
+if __name__ == "__main__":
+    flags = argparse.ArgumentParser(description=__doc__)
+    flags.add_argument("row", choices=["load", "soak"])
+    flags.add_argument("model", help="for the soak, one that is not calibrated")
+    flags.add_argument("--corpus", default=str(files("bodeb") / "sample"))
+    flags.add_argument("--seconds", type=float, default=60, help="load: for each number of clients")
+    flags.add_argument("--fields", type=json.loads, default={}, help="load: JSON added to every request")
+    flags.add_argument("--requests", type=int, default=2000, help=f"soak: after {WARM_UP} to warm up")
+    options = flags.parse_args()
+    limits = ["--max-queue", 24] if options.row == "soak" else []
+    with Server("serve", options.model, *limits) as server:
+        {"load": load, "soak": soak}[options.row](server, conversations(options.corpus), options)

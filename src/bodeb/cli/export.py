@@ -1,0 +1,35 @@
+"""`bodeb export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from bodeb.terminal import printable
+
+
+def export(
+    model: str,
+    /,
+    *,
+    out: Path,
+    draw: Annotated[int | None, Parameter(alias=["--fixed-draw", "--seed"])] = None,
+    overwrite: bool = False,
+) -> None:
+    """Write the mean or one draw as a plain Hugging Face model, with a chat template and a model card.
+
+    Parameters
+    ----------
+    model
+        A model folder.
+    out
+        The folder to write.
+    draw
+        The seed of the draw to write, as `bodeb generate --fixed-draw` takes it. By default, the mean.
+    overwrite
+        Write into a folder that has files, in place of any earlier export.
+    """
+    from bodeb.exporting import export_model
+
+    export_model(model, out, draw, overwrite)
+    print(printable(f"{out}: {'the mean' if draw is None else f'draw {draw}'} of {model}."))

@@ -1,0 +1,122 @@
+"""Load a model, fix its weights, and save it with the settings that make other runtimes reply as bodeb does."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import GenerationConfig
+
+from bodeb.bayes.draws import Draws
+from bodeb.bayes.scales import StoredScales
+from bodeb.decoding.sampling import Vocabulary
+from bodeb.decoding.settings import DecodingSettings
+from bodeb.errors import BodebError
+from bodeb.exporting.readme import readme
+from bodeb.exporting.template import chat_template
+from bodeb.files import exclusive
+from bodeb.models import pretrained
+from bodeb.models.folder import CARD, CHECKPOINT, SCALES, ModelCard, read_card
+from bodeb.models.methods import METHODS
+from bodeb.models.rendering import Renderer
+from bodeb.stock import quietly
+
+
+def export_model(
+    model: str | Path, out: str | Path, draw: int | None = None, overwrite: bool = False
+) -> Path:
+    """Write the mean, or the draw that `--fixed-draw` makes from the seed `draw`. Returns the folder."""
+    source, out = str(model), Path(out)
+    card = read_card(Path(source))
+    is_bayesian = _is_bayesian(source, card)
+    if draw is not None and not is_bayesian:
+        raise BodebError(
+            f"{source} has no weight noise to draw from. Leave out --draw, or run `bodeb convert` on it first."
+        )
+    with exclusive(out):
+        _check_destination(Path(source), out, overwrite)
+        tokenizer = pretrained.load_tokenizer(source)
+        renderer = Renderer(tokenizer, card.rendering if card else None)
+        # In 16 bits, mean + noise would round much of the noise away.
+        stock = pretrained.load_network(source, "auto" if draw is None else torch.float32)
+        if card is None:
+            limit = pretrained.choose_context_limit(stock.config, None)
+            card = ModelCard(method="none", base=source, rendering=renderer.style, context_limit=limit)
+        if draw is not None:
+            _apply_draw(stock, Path(source) / SCALES, card.noise_seed, draw)
+        tokenizer.chat_template = chat_template(tokenizer, renderer, card.system)
+        stock.generation_config = _greedy_config(stock, renderer, card)
+
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as scratch, quietly():
+            stock.save_pretrained(scratch)
+            tokenizer.save_pretrained(scratch)
+            text = readme(card, out.resolve().name, draw, is_bayesian)
+            (Path(scratch) / "README.md").write_text(text, encoding="utf-8")
+            _move_into(out, Path(scratch))
+    return out
+
+
+def _is_bayesian(source: str, card: ModelCard | None) -> bool:
+    if card is None:
+        return False
+    if card.method not in METHODS:
+        raise BodebError(f"{source}: this bodeb does not know the method {card.method!r}. Upgrade bodeb.")
+    if METHODS[card.method].baseline:
+        raise BodebError(
+            f"{source}: a {card.method} model cannot be exported, as transformers has no such network. "
+            "Use `bodeb serve` to call it from other programs."
+        )
+    return METHODS[card.method].prior is not None
+
+
+def _check_destination(source: Path, out: Path, overwrite: bool) -> None:
+    if not out.exists():
+        return
+    if not out.is_dir():
+        raise BodebError(f"{out}: this is a file, and a model is a folder. Choose another --out.")
+    if (out / CARD).exists() or (out / CHECKPOINT).exists() or (source.exists() and source.samefile(out)):
+        raise BodebError(f"{out}: holds a model that an export would destroy. Choose another --out.")
+    others = sorted(path.name for path in out.iterdir() if not path.name.startswith("."))
+    if others and not overwrite:
+        raise BodebError(
+            f"{out}: already holds files, such as {others[0]}. Choose another --out, or pass --overwrite."
+        )
+
+
+def _apply_draw(stock: Any, scales: Path, noise_seed: int, seed: int) -> None:
+    draws = Draws(stock, StoredScales(scales))
+    draws.set_noise(noise_seed)
+    for name, drawn in draws.dense_parameters(draws.signs([seed])[0]).items():
+        layer, _, kind = name.rpartition(".")
+        # A new parameter, not a copy into the old: a tied head's noise must not reach the embedding.
+        setattr(stock.get_submodule(layer), kind, torch.nn.Parameter(drawn, requires_grad=False))
+    if stock.get_output_embeddings().weight is not stock.get_input_embeddings().weight:
+        stock.config.tie_word_embeddings = False
+
+
+def _greedy_config(stock: Any, renderer: Renderer, card: ModelCard) -> GenerationConfig:
+    """In place of the base model's, whose sampling settings and penalties bodeb ignores."""
+    texts = renderer.token_texts()
+    ends = renderer.end_tokens(texts)
+    size = len(stock.get_output_embeddings().weight)
+    unfit = Vocabulary.of(texts, ends, size, torch.device("cpu")).unfit_to_open
+    return GenerationConfig(
+        do_sample=False,
+        max_new_tokens=min(DecodingSettings().max_new_tokens, card.context_limit // 2),
+        eos_token_id=[*sorted(renderer.separators), *sorted(ends - renderer.separators)],
+        pad_token_id=min(renderer.separators),
+        begin_suppress_tokens=unfit.nonzero()[:, 0].tolist(),
+    )
+
+
+def _move_into(out: Path, staged: Path) -> None:
+    """`config.json` goes first and comes last, so that a folder that is half replaced does not load."""
+    config = "config.json"
+    for pattern in (config, "model-*-of-*.safetensors", "model.safetensors*"):
+        for stale in out.glob(pattern):
+            stale.unlink()
+    for path in sorted(staged.iterdir(), key=lambda path: path.name == config):
+        shutil.copymode(staged / config, path)  # safetensors makes files that only their owner can read
+        path.replace(out / path.name)

@@ -1,0 +1,1 @@
+"""OpenAI's chat completions, over one shared batch."""

@@ -1,0 +1,68 @@
+// What both pages share. Text reaches a page only as text nodes, never as markup.
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+// A browser may refuse storage. The pages then work, and only forget.
+export function recall(name) {
+  try {
+    return JSON.parse(sessionStorage.getItem(name));
+  } catch {
+    return null;
+  }
+}
+
+export function remember(name, value) {
+  try {
+    sessionStorage.setItem(name, JSON.stringify(value));
+  } catch {}
+}
+
+let key = recall("key");
+let asking = null;
+
+function askForKey() {
+  const field = element("input", { className: "field", type: "password", required: true, pattern: " *[!-~]+ *" });
+  field.setAttribute("aria-label", "Key");
+  const form = element(
+    "form",
+    { method: "dialog" },
+    element("h2", {}, "This server needs a key"),
+    element("p", { className: key ? "problem" : "note" }, key ? "That key was refused." : "Whoever runs it has one."),
+    field,
+    element("button", { className: "primary", value: "given" }, "Continue"),
+  );
+  const dialog = document.body.appendChild(element("dialog", {}, form));
+  dialog.showModal();
+  return new Promise((resolve, reject) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      asking = null;
+      if (!dialog.returnValue) return reject(new Error("This server needs a key."));
+      remember("key", (key = field.value.trim()));
+      resolve();
+    };
+  });
+}
+
+/** Resolves to a good response, asking for the key as often as needed. Throws the server's own message. */
+export async function call(path, body, signal) {
+  for (;;) {
+    const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
+    const request = body ? { method: "POST", body: JSON.stringify(body) } : {};
+    const response = await fetch(path, { ...request, headers, signal }).catch((error) => {
+      throw signal?.aborted ? error : new Error("The server cannot be reached.");
+    });
+    if (response.ok) return response;
+    if (response.status !== 401) {
+      const refusal = await response.json().catch(() => null);
+      throw new Error(refusal?.error?.message ?? `The server answered with status ${response.status}.`);
+    }
+    await (asking ??= askForKey());
+  }
+}

@@ -1,0 +1,74 @@
+"""The paper's Table 3, and the answers behind it as CSV."""
+
+from collections import Counter
+from dataclasses import astuple, dataclass, fields
+
+import numpy as np
+
+from bodeb.serving.rating.agreement import fleiss_kappa
+from bodeb.serving.rating.plan import CRITERIA, VERDICTS, Criterion, Plan
+from bodeb.serving.rating.store import Answer
+from bodeb.studies.tables import csv_text
+
+
+@dataclass(frozen=True)
+class Result:
+    system: str
+    opponent: str
+    criterion: Criterion
+    ratings: int
+    win_percent: float | None
+    tie_percent: float | None
+    loss_percent: float | None
+    kappa: float | None
+    p_value: float | None
+    """A two-sided sign test over contexts, since several ratings of one pair are not independent."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    pairs: int
+    raters: dict[str, int]
+    """How many pairs each has rated."""
+    results: list[Result]
+
+
+def summarize(plan: Plan, answers: list[Answer]) -> Summary:
+    from scipy.stats import binomtest
+
+    counts = np.zeros((len(plan.pairs), len(CRITERIA), len(VERDICTS)), np.int64)
+    for answer in answers:
+        counts[answer.pair, CRITERIA.index(answer.criterion), VERDICTS.index(answer.verdict)] += 1
+    results = []
+    for opponent in plan.opponents:
+        against = counts[[pair.opponent == opponent for pair in plan.pairs]]
+        for criterion, table in zip(CRITERIA, against.swapaxes(0, 1), strict=True):
+            total = int(table.sum())
+            win, tie, loss = (100 * int(count) / total if total else None for count in table.sum(0))
+            lead = table[:, VERDICTS.index("win")] - table[:, VERDICTS.index("loss")]
+            decided = int(np.count_nonzero(lead))
+            p_value = float(binomtest(int((lead > 0).sum()), decided).pvalue) if decided else None
+            results.append(
+                Result(plan.system, opponent, criterion, total, win, tie, loss, fleiss_kappa(table), p_value)
+            )
+    progress = Counter(answer.rater for answer in answers if answer.criterion == CRITERIA[0])
+    return Summary(len(plan.pairs), dict(progress), results)
+
+
+def summary_csv(summary: Summary) -> str:
+    return "\ufeff" + csv_text([[field.name for field in fields(Result)], *map(astuple, summary.results)])
+
+
+def answers_csv(plan: Plan, answers: list[Answer]) -> str:
+    header = (
+        "rater pair system opponent criterion verdict shown_first answered_at context reply opponent_reply"
+    )
+    rows: list[list[object]] = [[*header.split()]]
+    for rater, number, criterion, verdict, swapped, answered_at in answers:
+        pair = plan.pairs[number]
+        first = pair.opponent if swapped else plan.system
+        texts = ["\n".join(pair.context), pair.reply, pair.opponent_reply]
+        rows.append(
+            [rater, number, plan.system, pair.opponent, criterion, verdict, first, answered_at, *texts]
+        )
+    return "\ufeff" + csv_text(rows)

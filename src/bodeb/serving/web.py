@@ -1,0 +1,120 @@
+"""What both servers share: the gate, bounded bodies, errors in one shape, and the pages."""
+
+import asyncio
+import hmac
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import TypeVar
+
+from fastapi import FastAPI, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, ValidationError
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from bodeb.serving.listening import Listener
+from bodeb.serving.refusals import Refusal
+
+Body = TypeVar("Body", bound=BaseModel)
+
+CLIENT_GONE = 499
+"""nginx's status for it. Only the metrics see it."""
+
+_BODY_SECONDS = 30
+_LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+def refusal_response(refusal: Refusal) -> Response:
+    return JSONResponse(refusal.body, refusal.status, refusal.headers)
+
+
+class _Gate:
+    """Asks for the key. With none, it keeps out the other sites that the user's own browser has open."""
+
+    def __init__(self, app: ASGIApp, listener: Listener, origins: Sequence[str]) -> None:
+        self._app, self._listener, self._origins = app, listener, origins
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = self._check(scope["path"], Headers(scope=scope))
+        await (refusal_response(refusal) if refusal else self._app)(scope, receive, send)
+
+    def _check(self, path: str, headers: Headers) -> Refusal | None:
+        if key := self._listener.key:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            has_key = scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), key.encode())
+            if has_key or path in ("/", "/health") or path.startswith("/static/"):
+                return None
+            return Refusal(401, "Send the server's key, as `Authorization: Bearer KEY`.", "invalid_api_key")
+        host, origin = headers.get("host", "localhost"), headers.get("origin")
+        # A site can point its own name at 127.0.0.1, and the browser then takes this server for that site.
+        is_local = _LOOPBACK.fullmatch(host) or host.partition(":")[0] == self._listener.host.lower()
+        if self._listener.local_only and not is_local:
+            message = "With no key, this server answers to localhost only. Give it --api-key or --no-auth."
+            return Refusal(403, message, "unknown_host")
+        if origin and origin.partition("://")[2] != host and not {origin, "*"} & set(self._origins):
+            return Refusal(403, "Pages of other sites may not call this server.", "unknown_origin")
+        return None
+
+
+def create_app(listener: Listener, page: str, origins: Sequence[str] = ()) -> FastAPI:
+    """An application with `page` at its root. `origins` are the other sites that may call it."""
+    app = FastAPI(openapi_url=None)  # FastAPI's own pages load their scripts from a CDN
+    app.add_middleware(_Gate, listener=listener, origins=origins)
+    if origins:
+        app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
+    assets = {
+        file.name: (file.read_bytes(), _MEDIA_TYPES[suffix])
+        for file in (files("bodeb.serving") / "pages").iterdir()
+        if (suffix := file.name.rpartition(".")[2]) in _MEDIA_TYPES
+    }
+
+    @app.exception_handler(Refusal)
+    async def refused(_: Request, refusal: Refusal) -> Response:
+        return refusal_response(refusal)
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(request: Request, error: HTTPException) -> Response:
+        message = f"{error.detail}: {request.method} {request.scope['path'][:100]}"
+        return JSONResponse(Refusal(error.status_code, message).body, error.status_code, error.headers)
+
+    @app.get("/static/{name}")
+    async def asset(name: str) -> Response:
+        if name not in assets:
+            raise HTTPException(404)
+        content, media_type = assets[name]
+        return Response(content, media_type=media_type, headers=_PAGE_HEADERS)
+
+    @app.api_route("/", methods=["GET", "HEAD"])
+    async def root() -> Response:
+        return await asset(page)
+
+    return app
+
+
+async def read_body(request: Request, shape: type[Body], most_bytes: int) -> Body:
+    """JSON, whatever its Content-Type says. No more than `most_bytes` of it is ever held."""
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                if len(body) + len(chunk) > most_bytes:
+                    message = f"The request is over the limit of {most_bytes:,} bytes. Send less text."
+                    raise Refusal(413, message, "request_too_large")
+                body += chunk
+        return shape.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+    except TimeoutError:
+        raise Refusal(408, f"The body did not arrive within {_BODY_SECONDS} seconds.", "timeout") from None
+    except ClientDisconnect:
+        raise Refusal(CLIENT_GONE, "The client left before its request was whole.") from None
+    except ValidationError as error:
+        raise Refusal.of_invalid(error) from None

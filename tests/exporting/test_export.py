@@ -1,0 +1,107 @@
+"""Exported folders, opened by transformers alone."""
+
+import json
+import shutil
+
+import pytest
+import tiny
+import torch
+import yaml
+from transformers import AutoTokenizer
+
+import bodeb
+from bodeb.cli.main import main
+from bodeb.errors import BodebError
+from bodeb.exporting import export_model
+from bodeb.exporting.template import chat_template
+from bodeb.models.rendering import Conversation, Renderer
+
+CONTEXTS = [turns[: 1 + 2 * (at % 2)] for at, turns in enumerate(tiny.dialogues("test")[:6])]
+CONTEXTS = [[turn[:30] for turn in turns] for turns in CONTEXTS]
+PERSONA = 'Say "{{ 1 }}" \\n `é` 🙂'
+
+
+def as_messages(turns):
+    return [{"role": ("user", "assistant")[at % 2], "content": turn} for at, turn in enumerate(turns)]
+
+
+def plain_replies(folder):
+    network, tokenizer = tiny.plain(folder), AutoTokenizer.from_pretrained(folder)
+    replies = []
+    for turns in CONTEXTS:
+        prompt = tokenizer.apply_chat_template(
+            as_messages(turns), add_generation_prompt=True, return_tensors="pt"
+        )
+        ids = network.generate(**prompt, max_new_tokens=12)[0, prompt["input_ids"].shape[1] :]
+        replies.append(tokenizer.decode(ids, skip_special_tokens=True).strip())
+    return replies
+
+
+def edited(folder, copy, **changes):
+    shutil.copytree(folder, copy)
+    card = json.loads((copy / "bodeb.json").read_text())
+    (copy / "bodeb.json").write_text(json.dumps(card | changes))
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "flag"),
+    [
+        ("gpt2", {}, "--draw"),
+        ("gpt2", {"rendering": "tabs"}, "--seed"),
+        ("llama", {"system": PERSONA}, "--fixed-draw"),
+    ],
+)
+def test_a_draw_and_the_mean_reply_as_they_do_here(trained, tmp_path, architecture, changes, flag):
+    folder, out = edited(trained(architecture), tmp_path / "model", **changes), tmp_path / "out"
+    model = bodeb.load(folder)
+    main(["export", str(folder), "--out", str(out), flag, "7"])
+    drawn = plain_replies(out)
+    assert drawn == model.replies(CONTEXTS, fixed_draw=7, max_new_tokens=12)
+    embeddings = (tiny.plain(each).get_input_embeddings().weight for each in (out, folder))
+    assert torch.equal(*embeddings)
+
+    export_model(folder, out, overwrite=True)
+    assert plain_replies(out) == model.replies(CONTEXTS, mean=True, max_new_tokens=12) != drawn
+    readme = (out / "README.md").read_text()
+    assert yaml.safe_load(readme.split("---")[1])["library_name"] == "transformers"
+    assert str(tmp_path.parent) not in readme
+    assert not {"bodeb.json", "posterior.safetensors"} & {path.name for path in out.iterdir()}
+
+
+NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + tiny.TEMPLATE
+
+
+@pytest.mark.parametrize(
+    ("style", "own"), [("eos", None), ("tabs", None), ("chat", tiny.TEMPLATE), ("chat", NO_SYSTEM)]
+)
+@pytest.mark.parametrize("system", [None, "Be brief."])
+def test_the_template_gives_the_renderers_ids(style, own, system):
+    tokenizer = tiny.tokenizer(own)
+    renderer = Renderer(tokenizer, style)
+    turns = ["One  two \t\r\n three", " Yes. ", "Né? 🙂"]
+    messages = [{"role": "system", "content": system}] * bool(system) + as_messages(turns)
+    template = chat_template(tokenizer, renderer, PERSONA)
+    theirs = tokenizer.apply_chat_template(messages, chat_template=template, add_generation_prompt=True)
+    (ours,) = renderer.render([Conversation(turns, system or PERSONA, awaits_reply=True)])
+    assert theirs["input_ids"] == ours.ids.tolist()
+
+
+def test_refusals_leave_everything_as_it_was(trained, base, tmp_path):
+    model = edited(trained("gpt2"), tmp_path / "model")
+    baseline = edited(model, tmp_path / "baseline", method="hred")
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "README.md").write_text("Mine.")
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+    for source, out, options, message in [
+        (model, "model", {"overwrite": True}, "would destroy"),
+        (model, "baseline", {"overwrite": True}, "would destroy"),
+        (model, "notes", {}, "--overwrite"),
+        (model, "notes/README.md", {"overwrite": True}, "is a file"),
+        (baseline, "out", {}, "hred model cannot be exported"),
+        (base("gpt2"), "out", {"draw": 0}, "no weight noise"),
+        (tmp_path / "missing", "out", {}, "no such model"),
+    ]:
+        with pytest.raises(BodebError, match=message):
+            export_model(source, tmp_path / out, **options)
+    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before

@@ -1,0 +1,48 @@
+import json
+
+import pytest
+from servers import Server
+
+import bodeb
+
+
+@pytest.fixture(scope="session")
+def markup():
+    return "<b>bold</b> &amp; <img src=x onerror=\"document.title = 'ran'\"></script>"
+
+
+@pytest.fixture(scope="session")
+def served_folder(sample, tmp_path_factory):
+    """A tiny model with room for long replies, which abstains whenever it is allowed to."""
+    import tiny
+
+    base = tiny.save(tmp_path_factory.mktemp("roomy"), "gpt2", max_position_embeddings=2048)
+    folder = tmp_path_factory.mktemp("served") / "tiny-bot"
+    bodeb.train(sample, folder, base=str(base), max_steps=1, batch_tokens=200, alpha=0.4, context_limit=2048)
+    card = json.loads((folder / "bodeb.json").read_text())
+    card["calibration"] = {"abstention": {"measure": "total", "threshold": 0.0}}
+    (folder / "bodeb.json").write_text(json.dumps(card))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def server(served_folder, markup):
+    flags = ["--max-queue", 24, "--max-new-tokens", 12, "--batch-size", 16, "--fallback", markup]
+    with Server("serve", served_folder, *flags, "--allow-origin", "http://localhost:3000/") as running:
+        yield running
+
+
+@pytest.fixture
+def systems(tmp_path):
+    """Files of replies to twelve contexts. Each reply begins with its system's initial."""
+
+    def write(*names, suffix=""):
+        for name in names:
+            rows = [
+                {"context": ["Hi.", f"Topic {at}?{suffix}"], "response": f"{name[0]} {at}{suffix}"}
+                for at in range(12)
+            ]
+            (tmp_path / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return [tmp_path / f"{name}.jsonl" for name in names]
+
+    return write

@@ -1,0 +1,174 @@
+import csv
+import http.client
+import json
+import random
+import signal
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from servers import Server
+from statsmodels.stats import inter_rater
+
+from bodeb.cli.main import main
+from bodeb.scoring.replies import read_replies
+from bodeb.serving.rating.agreement import fleiss_kappa
+from bodeb.serving.rating.plan import CRITERIA, VERDICTS, make_plan
+from bodeb.serving.rating.store import Store
+from bodeb.serving.settings import SampleSettings
+
+
+def plan_of(files, **settings):
+    return make_plan({file.stem: read_replies(file) for file in files}, SampleSettings(**settings))
+
+
+@pytest.mark.parametrize("raters", [2, 5, 11])
+def test_kappa_is_statsmodels(raters):
+    chance = np.random.default_rng(raters)
+    counts = np.array([chance.multinomial(raters, chance.dirichlet([0.6, 0.3, 0.2])) for _ in range(50)])
+    assert fleiss_kappa(counts) == pytest.approx(inter_rater.fleiss_kappa(counts), abs=1e-12)
+
+
+def test_kappa_with_unequal_or_too_few_ratings():
+    # P = (1 + 1/3) / 2, and the shares are 2/3 and 1/3, so Pe = 5/9.
+    assert fleiss_kappa(np.array([[2, 0, 0], [1, 2, 0], [0, 0, 1], [0, 0, 0]])) == pytest.approx(0.25)
+    assert fleiss_kappa(np.array([[1, 0, 0], [0, 1, 0]])) is None
+    assert fleiss_kappa(np.array([[3, 0, 0], [2, 0, 0]])) is None
+
+
+def test_the_sample_is_seeded_and_sides_are_balanced(systems):
+    files = systems("ours", "plain", "third")
+    plan = plan_of(files, limit=6)
+    assert [(pair.reply[2:], pair.opponent[0]) for pair in plan.pairs] == [
+        (pair.opponent_reply[2:], pair.opponent_reply[0]) for pair in plan.pairs
+    ]
+    assert plan_of(files, limit=6, seed=1).pairs != plan.pairs
+    for file in files[:2]:
+        file.write_text("".join(reversed(file.read_text().splitlines(keepends=True))))
+    assert plan_of(files, limit=6) == plan
+
+    assert plan.showings("ana") == plan.showings("ana") != plan.showings("bo")
+    for rater in ("ana", "bo", "cy"):
+        assert sorted(pair for pair, _ in plan.showings(rater)) == list(range(12))
+        first = sorted(plan.pairs[pair].opponent for pair, swapped in plan.showings(rater) if swapped)
+        assert first == ["plain"] * 3 + ["third"] * 3
+
+
+def test_the_summary_and_its_files(systems, tmp_path, capsys):
+    store = Store(tmp_path / "r.sqlite", plan_of(systems("ours", "plain", "third")))
+    chance = random.Random(0)
+    for rater in ("ana", "bo", "=1+1"):
+        for showing in store.plan.showings(rater):
+            store.record(
+                rater, showing, {**{each: chance.choice(VERDICTS) for each in CRITERIA}, "fluency": "win"}
+            )
+    table, answers = tmp_path / "table.csv", tmp_path / "answers.csv"
+    main(["rate", "--db", str(store.path), "--json", "--out", str(table), "--answers", str(answers)])
+    summary = json.loads(capsys.readouterr().out)
+    rows, lines = (
+        list(csv.DictReader(file.read_text("utf-8-sig").splitlines(True))) for file in (answers, table)
+    )
+    assert summary["raters"] == {"ana": 24, "bo": 24, "=1+1": 24}
+    assert {row["rater"] for row in rows} == {"ana", "bo", "'=1+1"}
+    assert len(summary["results"]) == 6
+    for result, line in zip(summary["results"], lines, strict=True):
+        own = [
+            row
+            for row in rows
+            if (row["opponent"], row["criterion"]) == (line["opponent"], line["criterion"])
+        ]
+        verdicts = np.array([row["verdict"] for row in own]).reshape(3, 12).T
+        for verdict in VERDICTS:
+            share = pytest.approx(100 * np.mean(verdicts == verdict))
+            assert result[f"{verdict}_percent"] == float(line[f"{verdict}_percent"]) == share
+        if result["criterion"] == "fluency":
+            assert (result["kappa"], line["kappa"], result["p_value"]) == (None, "", pytest.approx(2 / 2**12))
+        else:
+            assert result["kappa"] == pytest.approx(
+                inter_rater.fleiss_kappa(inter_rater.aggregate_raters(verdicts)[0])
+            )
+
+
+def test_mistakes_are_explained_and_harm_nothing(systems, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Store(tmp_path / "ratings.sqlite", plan_of(systems("a", "b")))
+    (tmp_path / "bare.txt").write_text("Yes.\nNo.\n")
+    sqlite3.connect("other.db").execute("CREATE TABLE accounts (id)").connection.close()
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    for command, message in {
+        "a.jsonl": "two or more files",
+        "a.jsonl bare.txt": "bare has no contexts",
+        "b.jsonl a.jsonl": "holds ratings of other replies",
+        "a.jsonl b.jsonl --limit 3": "another sample",
+        "a.jsonl b.jsonl --db a.jsonl": "not a database",
+        "a.jsonl b.jsonl --db other.db": "not a file of bodeb's ratings",
+        "--db missing.sqlite --summary": "no ratings here",
+        "--limit 3": "Leave out their flags",
+        "--out ratings.sqlite": "another name",
+    }.items():
+        with pytest.raises(SystemExit):
+            main(["rate", *command.split(), "--port", "0"])
+        assert message in capsys.readouterr().err
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_rating_needs_no_torch():
+    code = "import sys, bodeb.cli.rate, bodeb.serving.rating.app, bodeb.cli.serve; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_killed_server_loses_no_acknowledged_answer(systems, tmp_path):
+    """Four raters at once always prefer the first system. The kill comes while their answers are in flight."""
+    command = ["rate", *systems("ours", "plain", "third"), "--db", tmp_path / "r.sqlite"]
+    acknowledged = []
+
+    def rate(server, rater, kill_at=None):
+        try:
+            task = server.call("/api/task", {"rater": rater})[1]
+            while task["position"] is not None:
+                assert not any(name in json.dumps(task) for name in ("ours", "plain", "third"))
+                side = "first" if task["replies"][0].startswith("o") else "second"
+                answer = {"rater": rater, "plan": task["plan"], "position": task["position"]}
+                status, task = server.call("/api/answer", answer | {"choices": dict.fromkeys(CRITERIA, side)})
+                assert status == 200
+                acknowledged.append((rater, answer["position"]))
+                if kill_at and len(acknowledged) >= kill_at:
+                    server.process.send_signal(signal.SIGKILL)
+        except (OSError, http.client.HTTPException):
+            assert kill_at
+
+    raters = ["ana", "bo", "cy", "di"]
+    with Server(*command) as server, ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda rater: rate(server, rater, kill_at=40), raters))
+    assert 40 <= len(acknowledged) < 96
+
+    with Server(*command) as server:
+        for rater, position in acknowledged:
+            assert (
+                len(
+                    server.call("/api/task", {"rater": f" {rater.upper()}", "position": position})[1][
+                        "choices"
+                    ]
+                )
+                == 3
+            )
+        task = server.call("/api/task", {"rater": "ed"})[1]
+        answer = {
+            "rater": "ed",
+            "plan": task["plan"],
+            "position": 0,
+            "choices": dict.fromkeys(CRITERIA, "tie"),
+        }
+        wrongs = [{"plan": "old"}, {"position": 24}, {"choices": {"fluency": "tie"}}, {"rater": " "}]
+        assert [server.call("/api/answer", answer | wrong)[0] for wrong in wrongs] == [409, 400, 400, 400]
+        for rater in raters:
+            rate(server, rater)
+        server.process.send_signal(signal.SIGINT)
+        table = server.process.stdout.read()
+        assert server.process.wait(30) == 0
+    assert len(acknowledged) == len(set(acknowledged))
+    assert table.count("100%") == 6
+    assert "ana 24, bo 24, cy 24, di 24." in table

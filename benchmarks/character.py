@@ -55,7 +55,9 @@ def main() -> None:
     model = bodeb.train(script, given.out / "model", speaker=given.speaker, **settings)
     for name, source in (("Base", given.base), ("Character", str(model))):
         print(f"{name}: perplexity {held_out_perplexity(source, script, given.speaker, system):.1f}")
-    replies = bodeb.generate(model, script, given.out / "replies.jsonl", speaker=given.speaker, draws=4)
+    replies = bodeb.generate(
+        model, script, given.out / "replies.jsonl", speaker=given.speaker, draws=4, paper=True
+    )
     print(bodeb.evaluate(replies, ["copied", "copied_span"], train_corpus=script).metrics)
 
 

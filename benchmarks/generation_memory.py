@@ -60,17 +60,17 @@ def peak(folder: Path, options: argparse.Namespace) -> None:
         "Chat": lambda *more: measure(options, "chat", folder, "--max-new-tokens", 16, *more, typed=talk),
     }
     for name, run in runs.items():
-        drawn, mean = run()[1], run("--mean")[1]
+        drawn, mean = run("--paper")[1], run("--mean")[1]
         print(
             f"{name}: {drawn:.0f} MB with draws, {mean:.0f} MB at the mean, {drawn / mean:.2f}x", flush=True
         )
 
 
 def scaling(folder: Path, options: argparse.Namespace) -> None:
-    start_up = generate(folder, options, 1)[0]
+    start_up = generate(folder, options, 1, "--paper")[0]
     print(f"Start-up and one reply: {start_up:.1f} s")
     for contexts in (500, 5000):
-        seconds, megabytes = generate(folder, options, contexts)
+        seconds, megabytes = generate(folder, options, contexts, "--paper")
         each = 1000 * (seconds - start_up) / contexts
         print(
             f"{contexts:,} contexts: {seconds:.1f} s, {each:.1f} ms each after start-up, {megabytes:.0f} MB",

@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM
 import bodeb
 from bodeb.bayes.scales import StoredScales
 from bodeb.corpus import open_corpus
+from bodeb.decoding.decoder import Decoder
 from bodeb.decoding.rows import Request
 from bodeb.decoding.settings import DecodingSettings
 from bodeb.models.folder import SCALES
@@ -28,7 +29,7 @@ class Rivals:
     def __init__(self, folder: Path, options: argparse.Namespace) -> None:
         self.folder, self.options = folder, options
         self.model = bodeb.load(folder, device=options.device, dtype=options.dtype)
-        self.engine = self.model._engine
+        self.engine = self.model._parts.engine
         self.stock: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=options.dtype).to(options.device)
         self.ceiling = harness.arithmetic_ceiling(options)
         self.new_tokens = 0
@@ -36,14 +37,18 @@ class Rivals:
     def ours(
         self, prompts: list[list[int]], new: int, *, exactly: bool, seed: int = 0, mean: bool = False
     ) -> int:
-        vocabulary = self.engine._vocabulary
+        vocabulary = self.engine.vocabulary
         if exactly:
-            self.engine._vocabulary = replace(vocabulary, ends=frozenset())
-        requests = [Request(prompt, seed * 10**6 + i, 0) for i, prompt in enumerate(prompts)]
-        slots = min(len(prompts), self.engine.default_slots())
-        outputs = self.engine.run(requests, DecodingSettings(max_new_tokens=new, mean=mean), slots)
-        self.new_tokens = sum(len(o.tokens) + (o.finish_reason == "stop") for o in outputs if o.finish_reason)
-        self.engine._vocabulary = vocabulary
+            self.engine.vocabulary = replace(vocabulary, ends=frozenset())
+        decoder, slots = Decoder(noise=float(not mean)), min(len(prompts), self.engine.default_slots())
+        batch = self.engine.open(DecodingSettings(max_new_tokens=new), slots, decoder)
+        for number, prompt in enumerate(prompts):
+            batch.submit(Request(prompt, seed * 10**6 + number, 0, new, decoder))
+        self.new_tokens = 0
+        while batch.waiting or batch.running:
+            ended = [output for output in batch.step() if output.finish_reason]
+            self.new_tokens += sum(len(output.tokens) + (output.finish_reason == "stop") for output in ended)
+        self.engine.vocabulary = vocabulary
         return len(prompts)
 
     def generate(self, prompts: list[list[int]], new: int, *, exactly: bool, batch: int) -> int:
@@ -63,10 +68,10 @@ class Rivals:
 
     def bound(self, replies: int, context_tokens: int, new_tokens: int) -> str:
         """Replies a second if the means' and the noise's products ran at the ceiling, and all else were free."""
-        stock = self.engine.network.stock
+        stock = self.engine.speaker.network.stock
         head = stock.get_output_embeddings()
-        noisy = [layer.layer for layer in self.engine.draws._layers]
-        last = self.engine.network.blocks[-1].mlp
+        noisy = [layer.layer for layer in self.engine.speaker.draws._layers]
+        last = self.engine.speaker.network.blocks[-1].mlp
 
         def weights(module: Any) -> int:
             layers = [
@@ -74,7 +79,7 @@ class Rivals:
             ]
             return sum(m.weight.numel() * (1 + (m in noisy)) for m in layers)
 
-        every_token = sum(map(weights, self.engine.network.blocks)) - weights(last)
+        every_token = sum(map(weights, self.engine.speaker.network.blocks)) - weights(last)
         flops = (
             2 * every_token * (context_tokens + new_tokens - replies)
             + 2 * (weights(last) + weights(head)) * new_tokens
@@ -125,7 +130,9 @@ def corpus(rivals: Rivals) -> None:
     """The contexts are dealt out over the rounds, so that together they cover the sample once."""
     options = rivals.options
     contexts = open_corpus(options.corpus).contexts("test", options.contexts)
-    rendered = rivals.model._renderer.render([Conversation(c.turns, awaits_reply=True) for c in contexts])
+    rendered = rivals.model._parts.renderer.render(
+        [Conversation(c.turns, awaits_reply=True) for c in contexts]
+    )
     prompts = [fit_prompt(one, 1024 - CAP) for one in rendered]
     size = -(-len(prompts) // options.repeats)
     shares = [prompts[start : start + size] for start in range(0, len(prompts), size)]

@@ -44,3 +44,23 @@ def trained(base, sample, tmp_path_factory):
         return bodeb.train(sample, out, base=base(architecture), max_steps=2, batch_tokens=200, alpha=0.4)
 
     return cache(train)
+
+
+@pytest.fixture(scope="session")
+def scorer(tmp_path_factory):
+    """The folder of a tiny random classifier with these labels, or of a tiny T5 if there are none."""
+    import tiny
+
+    return cache(lambda *labels: str(tiny.save_scorer(tmp_path_factory.mktemp("scorer"), labels)))
+
+
+@pytest.fixture
+def tiny_judge(monkeypatch, base, scorer):
+    """`coherence`, from tiny random networks."""
+    import tiny
+
+    from bodeb.scoring.metrics import coherence
+
+    monkeypatch.setattr(coherence, "LANGUAGE_MODEL", base("gpt2"))
+    monkeypatch.setattr(coherence, "YES_NO_MODEL", scorer())
+    monkeypatch.setattr(coherence, "ENCODER", scorer(*tiny.NLI_LABELS))

@@ -4,12 +4,14 @@ from functools import cache
 from importlib.resources import files
 
 import torch
+import transformers
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 SAMPLE = files("bodeb") / "sample"
 VOCABULARY = 400
+NLI_LABELS = ("NEUTRAL", "entailment", "Contradiction")
 EOS, TURN, END = "<|endoftext|>", "<|turn|>", "<|end|>"
 TEMPLATE = (
     "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content | trim }}<|end|>\n{% endfor %}"
@@ -95,3 +97,21 @@ def stored(folder):
 
 def assert_same_weights(one, other):
     torch.testing.assert_close(stored(one), stored(other), rtol=0, atol=0)
+
+
+def save_scorer(folder, labels):
+    """A classifier with these labels, or a T5 if there are none."""
+    words = tokenizer()
+    words.pad_token = words.eos_token
+    torch.manual_seed(0)
+    if labels:
+        sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+        config = transformers.BertConfig(**sizes, initializer_range=1.0, id2label=dict(enumerate(labels)))
+        scorer = transformers.BertForSequenceClassification(config)
+    else:
+        sizes = {"vocab_size": len(words), "d_model": 16, "d_ff": 16, "num_layers": 1}
+        config = transformers.T5Config(**sizes, feed_forward_proj="gated-gelu", decoder_start_token_id=0)
+        scorer = transformers.T5ForConditionalGeneration(config)
+    scorer.save_pretrained(folder)
+    words.save_pretrained(folder)
+    return folder

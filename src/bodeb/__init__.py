@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from bodeb.errors import BodebError
 
 if TYPE_CHECKING:
-    from bodeb.api import compare, evaluate, generate, load, train
+    from bodeb.api import calibrate, compare, convert, evaluate, generate, load, train
     from bodeb.dialogue_model import Model
 
-__all__ = ["BodebError", "Model", "compare", "evaluate", "generate", "load", "train"]
+__all__ = ["BodebError", "Model", "calibrate", "compare", "convert", "evaluate", "generate", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:

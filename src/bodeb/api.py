@@ -5,10 +5,12 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bodeb.bayes.settings import BayesSettings
+from bodeb.bayes.settings import BayesSettings, ConversionSettings
+from bodeb.calibration.settings import CalibrationSettings
 from bodeb.corpus import CorpusOptions, open_corpus
 from bodeb.decoding.settings import DecodingSettings, LoadingSettings, ReplySelection
 from bodeb.errors import BodebError
+from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import as_replies
 from bodeb.scoring.reply import ReplyLayout
@@ -33,9 +35,28 @@ def train(corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: 
     """Train a model into the folder `out`, or resume doing so, and return the folder."""
     from bodeb.training.train import train as run
 
-    reading, training, bayes = _grouped(settings, CorpusOptions, TrainingSettings, BayesSettings)
-    run(open_corpus(corpus, reading), Path(out), training, bayes, overwrite)
+    reading, training, bayes, baseline = _grouped(
+        settings, CorpusOptions, TrainingSettings, BayesSettings, BaselineSettings
+    )
+    run(open_corpus(corpus, reading), Path(out), training, bayes, overwrite, baseline)
     return Path(out)
+
+
+def convert(base: str | Path, out: str | Path, *, overwrite: bool = False, **settings: Any) -> Path:
+    """Make a model Bayesian with no training, in the folder `out`, and return the folder."""
+    from bodeb.conversion import convert_model
+
+    conversion, bayes = _grouped(settings, ConversionSettings, BayesSettings)
+    convert_model(str(base), Path(out), conversion, bayes, overwrite)
+    return Path(out)
+
+
+def calibrate(model: str | Path, corpus: Any, **settings: Any) -> dict[str, Any]:
+    """Choose a model folder's decoding on validation dialogues, store it there, and return every trial."""
+    from bodeb.calibration.calibrate import calibrate_model
+
+    reading, search, loading = _grouped(settings, CorpusOptions, CalibrationSettings, LoadingSettings)
+    return calibrate_model(Path(model), open_corpus(corpus, reading), search, loading)
 
 
 def load(model: str | Path, **settings: Any) -> "Model":

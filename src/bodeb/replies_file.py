@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 from accelerate.utils import gather_object
 
 from bodeb.corpus import Context, Corpus
+from bodeb.decoding.decoder import choose_decoder
 from bodeb.decoding.settings import DecodingSettings, LoadingSettings, ReplySelection
-from bodeb.dialogue_model import Generated, Model, Prompt, generate_in_order, load_model
+from bodeb.dialogue_model import Model, generate_in_order, is_repeatable, load_model
 from bodeb.errors import BodebError
 from bodeb.files import exclusive
+from bodeb.messages import Generated, Prompt, Uncertainty
 from bodeb.models.processes import Processes
 from bodeb.seeds import derive_seed
 from bodeb.terminal import log, progress_bar
@@ -57,6 +60,19 @@ def _record(run: str, context: Context, prompt: Prompt, generated: Generated, se
         "seed": seed,
         "draw": prompt.draw,
         "finish_reason": generated.finish_reason,
+        **(_uncertainty(generated) if generated.uncertainty else {}),
+    }
+
+
+def _uncertainty(generated: Generated) -> dict[str, Any]:
+    def rounded(measured: Uncertainty | None) -> dict[str, float] | None:
+        return {name: round(nats, 6) for name, nats in asdict(measured).items()} if measured else None
+
+    return {
+        "uncertainty": rounded(generated.uncertainty),
+        "context_uncertainty": rounded(generated.context_uncertainty),
+        "abstained": generated.abstained,
+        "tokens": [{"text": token.text, **(rounded(token.uncertainty) or {})} for token in generated.tokens],
     }
 
 
@@ -94,12 +110,8 @@ def write_replies(
     processes = Processes(loading.device)
     if not isinstance(model, Model):
         model = load_model(model, loading.model_copy(update={"device": str(processes.device)}))
-    card = model._card
-    if (
-        not decoding.sampling_temperature
-        and selection.draws > 1
-        and (decoding.mean or not model._engine.draws)
-    ):
+    card = model.card
+    if selection.draws > 1 and is_repeatable(model, decoding):
         log.warning("with no weight noise and no --temperature, every draw gives the same reply.")
     work = [
         (
@@ -117,7 +129,9 @@ def write_replies(
         card.identity,
         corpus.fingerprint,
         selection.model_dump(),
-        decoding.model_dump(exclude={"batch_size"}),
+        decoding.model_dump(exclude={"batch_size"}, exclude_defaults=True),
+        asdict(choose_decoder(decoding, card)),
+        card.calibration.get("abstention") if decoding.abstain else None,
     )
     run = f"{derive_seed(*recipe):016x}"
 

@@ -1,23 +1,30 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import tiny
 import torch
 
 import bodeb
-from bodeb.decoding.engine import Engine
-from bodeb.decoding.graphed import GraphedRunner
+from bodeb.decoding.causal import CausalModel
+from bodeb.decoding.decoder import choose_decoder
 from bodeb.decoding.rows import Request
 from bodeb.decoding.settings import DecodingSettings
 
 BOTH = pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 CONTEXTS = [turns[: 1 + i % 3] for i, turns in enumerate(tiny.dialogues("test")[:9])] + [["a"]]
-REQUESTS = [Request(list(range(10 + n, 10 + 2 * n)), n, n) for n in (3, 30, 1, 11, 17)]
+REQUESTS = [Request(list(range(10 + n, 10 + 2 * n)), n, n, 12) for n in (3, 30, 1, 11, 17)]
 
 
-def finished(engine, slots, requests=REQUESTS, **settings):
-    outputs = engine.run(requests, DecodingSettings(max_new_tokens=12, **settings), slots)
+def finished(model, slots, requests=REQUESTS, **given):
+    settings = DecodingSettings(max_new_tokens=12, paper=True, **given)
+    decoder = choose_decoder(settings, model.card)
+    batch, outputs = model._parts.engine.open(settings, slots, decoder), []
+    for request in requests:
+        batch.submit(replace(request, decoder=decoder, draw_seed=settings.fixed_draw or request.draw_seed))
+    while batch.waiting or batch.running:
+        outputs += batch.step()
     return [tokens for _, tokens in sorted((o.number, o.tokens) for o in outputs if o.finish_reason)]
 
 
@@ -37,18 +44,20 @@ def slow_greedy(stock, prompt, vocabulary):
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
 def test_batched_draws_match_ordinary_weights_decoded_one_at_a_time(trained, architecture):
     folder = trained(architecture)
-    engine = bodeb.load(folder)._engine
-    drawn, mean = finished(engine, 3), finished(engine, 3, mean=True)
+    model = bodeb.load(folder)
+    engine = model._parts.engine
+    drawn, mean = finished(model, 3), finished(model, 3, mean=True)
     assert drawn != mean
     for request, from_draw, from_mean in zip(REQUESTS, drawn, mean, strict=True):
         stock = tiny.plain(folder).requires_grad_(False)
-        assert from_mean == slow_greedy(stock, request.prompt, engine._vocabulary)
+        assert from_mean == slow_greedy(stock, request.prompt, engine.vocabulary)
         head = stock.get_output_embeddings()
         head.weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
         stock.load_state_dict(
-            engine.draws.dense_parameters(engine.draws.signs([request.draw_seed])[0]), strict=False
+            engine.speaker.draws.dense_parameters(engine.speaker.draws.signs([request.draw_seed])[0]),
+            strict=False,
         )
-        assert from_draw == slow_greedy(stock, request.prompt, engine._vocabulary)
+        assert from_draw == slow_greedy(stock, request.prompt, engine.vocabulary)
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma2"])
@@ -57,17 +66,25 @@ def test_batched_draws_match_ordinary_weights_decoded_one_at_a_time(trained, arc
 )
 def test_the_gpu_runner_matches_the_cpu_s(trained, architecture, settings, monkeypatch):
     """In real graphs where there is a GPU. The long prompts make the cache grow while rows are running."""
-    requests = [*REQUESTS, Request(list(range(20, 136)), 0, 0), *REQUESTS]
-    expected = finished(bodeb.load(trained(architecture), device="cpu")._engine, 3, requests, **settings)
-    monkeypatch.setattr(Engine, "_runner", lambda self, job: GraphedRunner(job))
+    requests = [*REQUESTS, Request(list(range(20, 136)), 0, 0, 12), *REQUESTS]
+    expected = finished(bodeb.load(trained(architecture), device="cpu"), 3, requests, **settings)
+    monkeypatch.setattr(CausalModel, "runs_in_graphs", True)
     monkeypatch.setattr("bodeb.decoding.graphed._SHORTEST_SPAN", 16)
-    assert finished(bodeb.load(trained(architecture))._engine, 3, requests, **settings) == expected
+    assert finished(bodeb.load(trained(architecture)), 3, requests, **settings) == expected
 
 
 @BOTH
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"temperature": 0.9}, {"top_k": 5, "min_p": 0.1}, {"fixed_draw": 4}, {"independent": True}],
+    [
+        {},
+        {"paper": True},
+        {"temperature": 0.9},
+        {"top_k": 5, "min_p": 0.1},
+        {"fixed_draw": 4},
+        {"independent": True},
+        {"variety": 0.8, "noise": 0.5, "candidates": 3},
+    ],
 )
 def test_a_seed_gives_the_same_replies_in_any_batch_and_order(trained, architecture, settings):
     model = bodeb.load(trained(architecture))
@@ -83,7 +100,7 @@ def test_a_seed_gives_the_same_replies_in_any_batch_and_order(trained, architect
 
 def test_the_noise_seed_is_stored_and_can_be_overridden(trained):
     model, card = bodeb.load(trained("gpt2")), json.loads((trained("gpt2") / "bodeb.json").read_text())
-    usual = model.replies(CONTEXTS, max_new_tokens=8)
+    usual = model.replies(CONTEXTS, max_new_tokens=8, paper=True)
     assert model.replies(CONTEXTS, max_new_tokens=8, noise_seed=card["noise_seed"] + 1) != usual
     assert model.replies(CONTEXTS, max_new_tokens=8, noise_seed=card["noise_seed"]) == usual
 
@@ -93,7 +110,7 @@ def test_the_noise_seed_is_stored_and_can_be_overridden(trained):
 def test_streamed_pieces_add_up_to_the_reply(trained, architecture, in_bursts, monkeypatch):
     """A random model writes broken UTF-8, which is the hard case."""
     if in_bursts:
-        monkeypatch.setattr(Engine, "_runner", lambda self, job: GraphedRunner(job))
+        monkeypatch.setattr(CausalModel, "runs_in_graphs", True)
     model = bodeb.load(trained(architecture))
     streams = [list(model.stream(context, max_new_tokens=20, temperature=1)) for context in CONTEXTS]
     for context, pieces in zip(CONTEXTS, streams, strict=True):
@@ -126,7 +143,7 @@ def test_a_model_that_wants_to_stop_at_once_still_says_something(tmp_path):
     tiny.tokenizer().save_pretrained(tmp_path)
     model = bodeb.load(tmp_path)
     assert all(model.replies(CONTEXTS))
-    assert {len(tokens) for tokens in finished(model._engine, 3)} == {1}
+    assert {len(tokens) for tokens in finished(model, 3)} == {1}
 
 
 def test_the_checkpoint_s_own_generation_settings_are_ignored(base, tmp_path):

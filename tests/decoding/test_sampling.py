@@ -3,8 +3,8 @@ import torch
 from scipy import stats
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from bodeb.decoding.sampling import Sampler, Vocabulary, filtered
-from bodeb.decoding.settings import DecodingSettings
+from bodeb.decoding.decoder import Decoder
+from bodeb.decoding.sampling import Sampler, Vocabulary, filtered, table_offsets
 
 
 @pytest.mark.parametrize("spread", [0.5, 4.0])
@@ -27,16 +27,14 @@ def test_filters_keep_what_transformers_keeps(settings, warpers, spread):
     )
     for warper in warpers:
         expected = warper(None, expected)
-    assert torch.equal(filtered(scores, DecodingSettings(**settings)), expected)
+    assert torch.equal(filtered(scores, Decoder(**settings)), expected)
 
 
 def test_sampling_follows_the_tempered_softmax_over_the_whole_vocabulary():
     size, count = 120, 60_000  # more tokens than the 50 that transformers would keep by default
     vocabulary = Vocabulary.of(["a"] * size, set(), size, torch.device("cpu"))
-    sampler = Sampler(vocabulary, DecodingSettings(temperature=0.7))
+    sampler = Sampler(vocabulary, Decoder(temperature=0.7))
     logits = torch.linspace(0, 3, size)
-    tokens, _ = sampler(
-        logits.repeat(count, 1), torch.ones(count, dtype=torch.bool), sampler.offsets(0, count)
-    )
+    tokens, _ = sampler(logits.repeat(count, 1), torch.ones(count, dtype=torch.bool), table_offsets(0, count))
     expected = (logits.double() / 0.7).softmax(0) * count
     assert stats.chisquare(tokens.bincount(minlength=size), expected).pvalue > 0.001

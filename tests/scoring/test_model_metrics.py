@@ -1,11 +1,11 @@
 import math
-from functools import cache
 
 import numpy as np
 import pytest
 import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
+from tiny import NLI_LABELS
 
 from bodeb.errors import BodebError
 from bodeb.scoring import judges, networks
@@ -15,45 +15,7 @@ from bodeb.scoring.metrics.entailment import sentences
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.reply import Reply
 
-NLI_LABELS = ("NEUTRAL", "entailment", "Contradiction")
 TEXTS = ["Yes.", "I went to the shop and bought some tea.", "No, thank you. Not today.", ""]
-
-
-@pytest.fixture(scope="module")
-def model(base, tmp_path_factory):
-    """The folder of a tiny random classifier with these labels, or of a tiny T5 if there are none."""
-
-    @cache
-    def save(*labels):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(base("gpt2"))
-        tokenizer.pad_token = tokenizer.eos_token
-        torch.manual_seed(0)
-        if labels:
-            sizes = {
-                "hidden_size": 16,
-                "num_hidden_layers": 1,
-                "num_attention_heads": 2,
-                "intermediate_size": 16,
-            }
-            config = transformers.BertConfig(**sizes, initializer_range=1.0, id2label=dict(enumerate(labels)))
-            network = transformers.BertForSequenceClassification(config)
-        else:
-            sizes = {"vocab_size": len(tokenizer), "d_model": 16, "d_ff": 16, "num_layers": 1}
-            config = transformers.T5Config(**sizes, feed_forward_proj="gated-gelu", decoder_start_token_id=0)
-            network = transformers.T5ForConditionalGeneration(config)
-        folder = tmp_path_factory.mktemp("model")
-        network.save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
-        return str(folder)
-
-    return save
-
-
-@pytest.fixture
-def tiny_judge(monkeypatch, base, model):
-    monkeypatch.setattr(coherence, "LANGUAGE_MODEL", base("gpt2"))
-    monkeypatch.setattr(coherence, "YES_NO_MODEL", model())
-    monkeypatch.setattr(coherence, "ENCODER", model(*NLI_LABELS))
 
 
 @pytest.fixture
@@ -78,35 +40,35 @@ def test_sentences():
     assert sentences(text) == ["Mr. Lee left at 9 a.m. today.", '"Why?"', "he asked .", "Fine"]
 
 
-def test_ue_rates_long_sentences_with_the_response_first(model, rated_pairs):
+def test_ue_rates_long_sentences_with_the_response_first(scorer, rated_pairs):
     context = ("Thank you. I say yes again. They say yes too.", "We say no way . It is quite plain.")
-    options = ScoreOptions(ue_model=model(*NLI_LABELS))
+    options = ScoreOptions(ue_model=scorer(*NLI_LABELS))
     scores = evaluate([Reply(context, "R"), Reply(("Too short.",), "R")], ["ue"], options)
     assert rated_pairs[0] == ("R", "I say yes again.")
     assert len(rated_pairs) == 4
     assert (scores.metrics, scores.left_out) == ({"ue": (1 + 1 - 1 + 0) / 4}, {"ue": 1})
 
 
-def test_original_ue_sums_over_the_last_four_turns(model, rated_pairs):
+def test_original_ue_sums_over_the_last_four_turns(scorer, rated_pairs):
     replies = [Reply(("no", "yes", "yes. yes.", "maybe", "yes"), "R")]
-    options = {"ue_model": model(*NLI_LABELS), "ue_form": "original", "ue_order": "context-first"}
+    options = {"ue_model": scorer(*NLI_LABELS), "ue_form": "original", "ue_order": "context-first"}
     assert column(replies, "ue", **options) == [3]
     assert rated_pairs[0] == ("yes", "R")
     assert column(replies, "ue", **options, ue_aggregate="mean") == [0.75]
 
 
-def test_unusable_models_and_devices_are_explained(model, tmp_path):
+def test_unusable_models_and_devices_are_explained(scorer, tmp_path):
     replies = [Reply(("It is a fine day.",), "Yes.")]
     with pytest.raises(BodebError, match="id2label"):
-        column(replies, "ue", ue_model=model("good", "bad"))
+        column(replies, "ue", ue_model=scorer("good", "bad"))
     with pytest.raises(BodebError, match="Could not load"):
         column(replies, "ue", ue_model=str(tmp_path))
     with pytest.raises(BodebError, match="--device cpu"):
-        column(replies, "ue", ue_model=model(*NLI_LABELS), device="abacus")
+        column(replies, "ue", ue_model=scorer(*NLI_LABELS), device="abacus")
 
 
-def test_batched_classifier_equals_plain_transformers(model):
-    folder = model(*NLI_LABELS)
+def test_batched_classifier_equals_plain_transformers(scorer):
+    folder = scorer(*NLI_LABELS)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     plain = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
     pairs = [(first, "It is late.") for first in TEXTS]
@@ -127,7 +89,7 @@ def test_batched_likelihood_equals_the_models_own_loss(base):
         assert (total, count) == pytest.approx((-loss.item() * len(rest), len(rest)), rel=1e-4)
 
 
-def test_a_text_is_run_once_within_and_across_runs(model, monkeypatch, tmp_path):
+def test_a_text_is_run_once_within_and_across_runs(scorer, monkeypatch, tmp_path):
     monkeypatch.setenv("BODEB_CACHE", str(tmp_path))
     rows, forward = [], networks.Encoder._forward
     monkeypatch.setattr(
@@ -135,7 +97,7 @@ def test_a_text_is_run_once_within_and_across_runs(model, monkeypatch, tmp_path)
     )
 
     def embed(texts, labels=NLI_LABELS):
-        return networks.Encoder(model(*labels), ScoreOptions()).embed(texts)
+        return networks.Encoder(scorer(*labels), ScoreOptions()).embed(texts)
 
     first = embed(["a", "b", "a"])
     np.testing.assert_array_equal(embed(["b", "c", "a"])[[2, 0]], first[:2])
@@ -146,11 +108,11 @@ def test_a_text_is_run_once_within_and_across_runs(model, monkeypatch, tmp_path)
     np.testing.assert_allclose(embed(["a"]), first[:1], atol=1e-5)
 
 
-def test_vendi_runs_from_one_to_the_number_of_draws(model, monkeypatch):
+def test_vendi_runs_from_one_to_the_number_of_draws(scorer, monkeypatch):
     axes = dict(zip("abc", np.eye(3), strict=True))
     monkeypatch.setattr(networks.Encoder, "embed", lambda self, texts: [axes[text] for text in texts])
     replies = [Reply((texts,), text) for texts in ("aaa", "abc", "aab") for text in texts]
-    found = column(replies, "vendi", embedding_model=model(*NLI_LABELS))[::3]
+    found = column(replies, "vendi", embedding_model=scorer(*NLI_LABELS))[::3]
     assert found == pytest.approx([1, 3, math.exp(-(2 * math.log(2 / 3) + math.log(1 / 3)) / 3)])
 
 
@@ -197,3 +159,10 @@ def test_the_real_judge_prefers_the_reply_that_follows():
     assert good > max(bad)
     varied = " ".join(f"item {number}," for number in range(300))
     assert 0 <= column([Reply((varied, "<|endoftext|> </s>"), varied[::-1])], "coherence")[0] <= 1
+
+
+def test_reference_similarity_takes_the_closest_reference(scorer, monkeypatch):
+    vectors = {"A.": np.array([1, 0]), "B.": np.array([0.6, 0.8]), "C.": np.array([0, 1])}
+    monkeypatch.setattr(networks.Encoder, "embed", lambda self, texts: [vectors[text] for text in texts])
+    replies = [Reply((), "a", ("c", "b")), Reply((), "a", ("c",)), Reply((), "a")]
+    assert column(replies, "reference_similarity", embedding_model=scorer(*NLI_LABELS)) == [0.6, 0, None]

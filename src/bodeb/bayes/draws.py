@@ -118,24 +118,29 @@ class Draws:
             block.mul_(torch.randn(len(block), generator=generator))
         return noise.to(mean.device, mean.dtype)
 
-    def signs(self, seeds: list[int]) -> Tensor:
-        """(len(seeds), width) of +1 and -1, on the network's device."""
-        return _random_signs(seeds, self.width, self._layers[0].layer.weight)
+    def signs(self, seeds: list[int], scales: list[float] | None = None) -> Tensor:
+        """(len(seeds), width) of +1 and -1, on the network's device. A scale multiplies r, and so the noise."""
+        signs = _random_signs(seeds, self.width, self._layers[0].layer.weight)
+        if scales and any(scale != 1 for scale in scales):
+            factors = signs.new_tensor(scales)[:, None]
+            for noisy in self._layers:
+                signs[:, noisy.outputs] *= factors
+        return signs
 
     def use_rows(self, rows: Rows | None) -> None:
         """Apply a draw for each row, or with None the mean."""
         self._rows, self._dense = rows, False
 
     @torch.inference_mode()
-    def use_one(self, signs: Tensor) -> None:
-        """Apply one draw, (width,), to everything. Made dense, it costs nothing more for each token."""
-        self._one = _kept_in(self._one, signs.clone())
-        self.use_rows(Rows(self._one[None]))
-        if signs.dtype != torch.float32:
-            return  # mean + noise in bfloat16 would round small noise away
-        for noisy in self._layers:
-            noisy.dense = self._made_dense(noisy, signs, *(noisy.dense or ()))
-        self._dense = True
+    def use_one(self, signs: Tensor | None) -> None:
+        """Apply one draw, (width,), or else the last, to everything. Made dense, it costs nothing more a token."""
+        if signs is not None:
+            self._one = _kept_in(self._one, signs.clone())
+            # In bfloat16, mean + noise would round small noise away.
+            for noisy in self._layers if signs.dtype == torch.float32 else ():
+                noisy.dense = self._made_dense(noisy, signs, *(noisy.dense or ()))
+        assert self._one is not None
+        self._rows, self._dense = Rows(self._one[None]), True
 
     def dense_parameters(self, signs: Tensor) -> dict[str, Tensor]:
         """One draw as ordinary parameters, by name."""

@@ -52,3 +52,12 @@ class BayesSettings(Settings):
             if role not in ("attn", "fc", "proj") or not glob:
                 raise ValueError("write attn=GLOB, fc=GLOB or proj=GLOB")
         return patterns
+
+
+class ConversionSettings(Settings):
+    method: Literal["bodeb-m", "bodeb-g", "moped"] = "bodeb-m"
+    """Whose layers and scales to use. Untrained, `bodeb-m` and `bodeb-g` are the same."""
+    seed: int = 0
+    """Fixes the noise that draws share, and the blocks that `--block-probability` chooses."""
+    system: str | None = None
+    """A persona to store with the model."""

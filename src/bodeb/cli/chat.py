@@ -10,16 +10,21 @@ from cyclopts import Parameter
 
 from bodeb.decoding.settings import DecodingSettings, LoadingSettings
 from bodeb.errors import BodebError
-from bodeb.terminal import printable, stderr
+from bodeb.messages import Token
+from bodeb.terminal import printable, stderr, stdout
 
 _HELP = "/again gives another reply, /reset starts over, /quit leaves. Start with // to send a slash."
+_SHADES = ((0.85, "underline red"), (0.6, "yellow"))
 
 
-def _show(pieces: Iterable[str], label: str) -> None:
+def _show(pieces: Iterable[Token], label: str) -> None:
     print(label, end="", flush=True)
     try:
         for piece in pieces:
-            print(printable(piece), end="", flush=True)
+            if style := next((style for least, style in _SHADES if piece.doubt >= least), None):
+                stdout.print(printable(piece.text), style=style, end="", soft_wrap=True)
+            else:
+                print(printable(piece.text), end="", flush=True)
     finally:
         print()
 
@@ -33,6 +38,8 @@ def chat(
     loading: Annotated[LoadingSettings | None, Parameter(name="*", group="Hardware")] = None,
 ) -> None:
     """Talk to a model in the terminal. Without `--seed`, every chat has draws of its own.
+
+    `--uncertainty` shades the words that the model was unsure of.
 
     Parameters
     ----------
@@ -67,7 +74,7 @@ def chat(
                 case "/quit" | "/exit":
                     return
                 case "/again":
-                    _show([session.again()], bot)
+                    _show(session.again(), bot)
                 case "/reset":
                     session.reset()
                     stderr.print("Starting over.", style="dim")
@@ -75,6 +82,12 @@ def chat(
                     stderr.print(_HELP, style="dim")
                 case _:
                     _show(session.say(message[1:] if message.startswith("//") else message), bot)
+            if session.last and (measured := session.last.uncertainty):
+                stderr.print(
+                    f"uncertainty {measured.total:.2f} nats a token, of which epistemic {measured.epistemic:.3f}",
+                    style="dim",
+                )
+            session.last = None
         except BodebError as error:
             stderr.print(printable(str(error)), style="dim")
         except KeyboardInterrupt:

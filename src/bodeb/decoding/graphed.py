@@ -1,7 +1,8 @@
 """The GPU runner: every slot steps together in a CUDA graph, several tokens between visits to the host.
 
 All that a step reads or writes lives in tensors of fixed shape, one row a slot. Idle slots compute along with
-the rest and are ignored. On other devices the same step runs without a graph.
+the rest and are ignored. On other devices the same step runs without a graph. All rows have one decoder, with no
+guidance.
 """
 
 from functools import partial
@@ -9,8 +10,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from bodeb.decoding.rows import Job, Row
+from bodeb.decoding.line_draws import LineDraws
+from bodeb.decoding.rows import Row
+from bodeb.decoding.sampling import Sampler, table_offsets
 from bodeb.models.attention import AttentionLayer, Sequences, any_shape_kernels, attend
+from bodeb.models.network import Network
 
 _STEPS_BETWEEN_SYNCS = 8
 _SHORTEST_SPAN = 128
@@ -19,35 +23,36 @@ _SHORTEST_SPAN = 128
 class GraphedRunner:
     prefill_tokens = 32768
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        device = job.network.device
-        self._slots = torch.arange(job.slots, device=device)
-        self._token, self._position, self._step = torch.zeros(3, job.slots, dtype=torch.long, device=device)
-        self._last_step = job.max_new_tokens - 1
-        self._has_spoken = torch.zeros(job.slots, dtype=torch.bool, device=device)
-        self._offsets, self._chosen = torch.zeros(
-            2, job.slots, job.max_new_tokens, dtype=torch.long, device=device
-        )
+    def __init__(
+        self, network: Network, draws: LineDraws, sampler: Sampler, slots: int, most_tokens: int
+    ) -> None:
+        self._network, self._draws, self._sampler, self._most_tokens = network, draws, sampler, most_tokens
+        device = network.device
+        self._slots = torch.arange(slots, device=device)
+        self._token, self._position, self._step = torch.zeros(3, slots, dtype=torch.long, device=device)
+        self._last_step = most_tokens - 1
+        self._has_spoken = torch.zeros(slots, dtype=torch.bool, device=device)
+        self._offsets, self._chosen = torch.zeros(2, slots, most_tokens, dtype=torch.long, device=device)
         self._capacity = 0
         self._cache: dict[int, Tensor] = {}  # layer: (keys and values, slots, kv heads, capacity, dim)
         self._graphs: dict[int, torch.cuda.CUDAGraph] = {}  # by the span of the cache that they read
 
     def advance(self, running: list[Row], fresh: list[Row]) -> list[list[int]]:
-        rows = running + fresh
-        longest = max(len(row.request.prompt) for row in rows) + self._job.max_new_tokens
+        lines = [row.line for row in running + fresh]
+        self._draws.prepare(lines)
+        longest = max(len(line.prompt) for line in lines) + self._most_tokens
         span = max(_SHORTEST_SPAN, 1 << (longest - 1).bit_length())
         self._reserve(span)
         if fresh:
             self._prefill(fresh)
         # A fresh row has its first token already.
-        steps = min(
-            _STEPS_BETWEEN_SYNCS, self._job.max_new_tokens - min(len(row.tokens) or 1 for row in rows)
-        )
+        steps = min(_STEPS_BETWEEN_SYNCS, self._most_tokens - min(len(line.tokens) or 1 for line in lines))
         for _ in range(steps):
             self._replay(span)
         chosen = self._chosen.cpu().numpy()
-        return [chosen[row.slot, len(row.tokens) : (len(row.tokens) or 1) + steps].tolist() for row in rows]
+        return [
+            chosen[line.slot, len(line.tokens) : (len(line.tokens) or 1) + steps].tolist() for line in lines
+        ]
 
     def _reserve(self, span: int) -> None:
         if span > self._capacity:
@@ -57,24 +62,29 @@ class GraphedRunner:
             self._capacity = span
 
     def _prefill(self, fresh: list[Row]) -> None:
-        job, lengths = self._job, [row.length for row in fresh]
-        prompts = Sequences(lengths, job.network.device)
-        slots, counts = job.tensor([row.slot for row in fresh]), job.tensor(lengths)
+        lengths, tensor = (
+            [row.line.length for row in fresh],
+            partial(torch.tensor, device=self._network.device),
+        )
+        prompts = Sequences(lengths, self._network.device)
+        slots, counts = tensor([row.line.slot for row in fresh]), tensor(lengths)
         owners = slots[prompts.owners]
-        ids = job.tensor([token for row in fresh for token in row.request.prompt])
-        offsets = [job.sampler.offsets(row.request.sampling_seed, job.max_new_tokens) for row in fresh]
+        ids = tensor([token for row in fresh for token in row.request.prompt])
+        offsets = [table_offsets(row.sampling_seed, self._most_tokens) for row in fresh]
         self._offsets[slots] = torch.stack(offsets).to(slots.device)
 
         def attention(layer: AttentionLayer, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             if layer.index not in self._cache:
-                self._cache[layer.index] = k.new_zeros(2, job.slots, len(k), self._capacity, k.shape[2])
+                self._cache[layer.index] = k.new_zeros(
+                    2, len(self._slots), len(k), self._capacity, k.shape[2]
+                )
             self._store(layer, owners, prompts.positions, k, v)
             return prompts(layer, q, k, v)
 
-        job.assign_draws(owners, slots)
-        logits = job.network.run(ids, prompts.positions, attention, counts.cumsum(0) - 1)
+        self._draws.assign(owners, slots)
+        logits = self._network.run(ids, prompts.positions, attention, counts.cumsum(0) - 1)
         silent = torch.zeros_like(slots, dtype=torch.bool)
-        tokens, self._has_spoken[slots] = job.sampler(logits, silent, self._offsets[slots, 0])
+        tokens, self._has_spoken[slots] = self._sampler(logits, silent, self._offsets[slots, 0])
         self._token[slots] = self._chosen[slots, 0] = tokens
         self._position[slots] = counts
         self._step.index_fill_(0, slots, 0)
@@ -103,10 +113,9 @@ class GraphedRunner:
                         self._graphs[span].capture_end()
 
     def _take_step(self, span: int) -> None:
-        job = self._job
         behind = self._position[:, None] - torch.arange(span, device=self._slots.device)
-        job.assign_draws(None, None)
-        logits = job.network.run(
+        self._draws.assign(None, None)
+        logits = self._network.run(
             self._token, self._position, partial(self._attend, behind[:, None, None], {})
         )
         # A row with all its tokens stays where it is, so that no index leaves its range.
@@ -114,7 +123,7 @@ class GraphedRunner:
         self._step.add_(live)
         self._position.add_(live)
         step = self._step[:, None]
-        tokens, has_spoken = job.sampler(logits, self._has_spoken, self._offsets.gather(1, step)[:, 0])
+        tokens, has_spoken = self._sampler(logits, self._has_spoken, self._offsets.gather(1, step)[:, 0])
         self._token.copy_(tokens.where(live, self._token))
         self._has_spoken.copy_(has_spoken)
         self._chosen.scatter_(1, step, self._token[:, None])

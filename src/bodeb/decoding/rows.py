@@ -1,14 +1,10 @@
-"""A reply in progress, and what the engine asks of whatever runs the network."""
+"""A reply in progress, and what the engine asks of whatever chooses its tokens."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-import torch
-from torch import Tensor
-
-from bodeb.bayes.draws import Draws, Rows
-from bodeb.decoding.sampling import Sampler
-from bodeb.models.network import Network
+from bodeb.decoding.decoder import Decoder
+from bodeb.models.protocol import Line
 
 
 @dataclass(frozen=True)
@@ -16,40 +12,33 @@ class Request:
     prompt: list[int]
     draw_seed: int
     sampling_seed: int
+    max_new_tokens: int
+    decoder: Decoder = field(default_factory=Decoder)
+    bare_prompt: list[int] | None = None
+    """The prompt with the context left out. Contrast and selection need it."""
+    alternatives: int | None = None
+    """Record each token's log-probability, and those of this many of the likeliest."""
+
+
+class Odds(NamedTuple):
+    logprob: float
+    alternatives: list[tuple[int, float]]
 
 
 @dataclass(eq=False)
 class Row:
+    """One candidate for a request."""
+
     number: int
-    """Its place among the requests."""
     request: Request
-    slot: int
-    tokens: list[int] = field(default_factory=list)
-
-    @property
-    def length(self) -> int:
-        return len(self.request.prompt) + len(self.tokens)
-
-
-@dataclass(frozen=True)
-class Job:
-    """What all rows of a run share."""
-
-    network: Network
-    draws: Draws | None
-    signs: Tensor | None
-    """(slots, Draws.width), filled by the engine. None when the draw is the same for all rows, and already set."""
-    sampler: Sampler
-    slots: int
-    max_new_tokens: int
-
-    def assign_draws(self, of_tokens: Tensor | None, of_outputs: Tensor | None) -> None:
-        """Say which slot each token, and each position that gets logits, belongs to."""
-        if self.draws and self.signs is not None:
-            self.draws.use_rows(Rows(self.signs, of_tokens, of_outputs))
-
-    def tensor(self, values: list[int]) -> Tensor:
-        return torch.tensor(values, dtype=torch.long, device=self.network.device)
+    line: Line
+    sampling_seed: int
+    bare: Line | None = None
+    """The same tokens after `Request.bare_prompt`, at the mean."""
+    odds: list[Odds] = field(default_factory=list)
+    log_p: float = 0.0
+    log_q: float = 0.0
+    """With `bare`: the reply's log-probabilities with and without its context, its end included."""
 
 
 class Runner(Protocol):

@@ -12,7 +12,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from bodeb.decoding.settings import DecodingSettings
+from bodeb.decoding.decoder import Decoder
 
 _OFFSETS = 1 << 22
 _USUAL_NUCLEUS = 1024
@@ -37,6 +37,10 @@ class Vocabulary:
         unfit[[end for end in ends if end < size]] = True
         return Vocabulary(frozenset(ends), visible.to(device), unfit.to(device))
 
+    def barred(self, scores: Tensor, has_spoken: Tensor) -> Tensor:
+        """`scores`, overwritten with -inf where a row that is still silent may not go."""
+        return scores.masked_fill_(self.unfit_to_open & ~has_spoken[:, None], -torch.inf)
+
 
 @cache
 def _gumbel_windows(size: int, device: torch.device) -> Tensor:
@@ -45,7 +49,12 @@ def _gumbel_windows(size: int, device: torch.device) -> Tensor:
     return uniform.log_().neg_().log_().neg_().float().to(device).unfold(0, size, 1)
 
 
-def filtered(scores: Tensor, settings: DecodingSettings) -> Tensor:
+def table_offsets(seed: int, steps: int) -> Tensor:
+    """A row's place in the table at each step."""
+    return torch.randint(_OFFSETS, (steps,), generator=torch.Generator().manual_seed(seed))
+
+
+def filtered(scores: Tensor, settings: Decoder) -> Tensor:
     """Top-k, then top-p, then min-p: -inf for every token that one of them excludes."""
     floor = scores.new_full((len(scores), 1), -torch.inf)
     if settings.top_k or settings.top_p < 1:
@@ -66,21 +75,15 @@ def filtered(scores: Tensor, settings: DecodingSettings) -> Tensor:
 
 
 class Sampler:
-    def __init__(self, vocabulary: Vocabulary, settings: DecodingSettings) -> None:
+    def __init__(self, vocabulary: Vocabulary, settings: Decoder) -> None:
         self.vocabulary, self._settings = vocabulary, settings
-        self._temperature = settings.sampling_temperature
+        self._temperature = settings.temperature
         visible = vocabulary.visible
         self._gumbel = _gumbel_windows(len(visible), visible.device) if self._temperature else None
 
-    def offsets(self, seed: int, steps: int) -> Tensor:
-        """A row's place in the table at each step."""
-        if self._gumbel is None:
-            return torch.zeros(steps, dtype=torch.long)
-        return torch.randint(_OFFSETS, (steps,), generator=torch.Generator().manual_seed(seed))
-
     def __call__(self, logits: Tensor, has_spoken: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's token, and whether the row has now said something visible. Overwrites `logits`."""
-        scores = logits.float().masked_fill_(self.vocabulary.unfit_to_open & ~has_spoken[:, None], -torch.inf)
+        scores = self.vocabulary.barred(logits.float(), has_spoken)
         if self._gumbel is not None:
             scores = scores.sub_(scores.amax(1, keepdim=True)).div_(max(self._temperature, 1e-30))
             scores = filtered(scores, self._settings).add_(self._gumbel[offsets])

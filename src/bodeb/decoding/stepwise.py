@@ -1,110 +1,82 @@
-"""Runners that take one token a row at a time: for CPUs, and for architectures that cannot be packed."""
+"""The general runner: one token a row at a time, each row with a decoder of its own, for any method."""
 
+from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from bodeb.decoding.rows import Job, Row
-from bodeb.models.attention import AttentionLayer, Sequences, attend
+from bodeb.decoding.decoder import Decoder
+from bodeb.decoding.guidance import Repeats, guided
+from bodeb.decoding.rows import Odds, Row
+from bodeb.decoding.sampling import Sampler, Vocabulary, table_offsets
+from bodeb.models.protocol import Stepper
 
 
 @dataclass
 class _State:
     offsets: list[int]
+    repeats: Repeats | None
     has_spoken: bool = False
-    cache: Any = None
 
 
-class _Stepwise:
+class StepwiseRunner:
     prefill_tokens = 1024
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, stepper: Stepper, vocabulary: Vocabulary) -> None:
+        self._stepper, self._vocabulary = stepper, vocabulary
+        self._ends = self._tensor([end for end in sorted(vocabulary.ends) if end < len(vocabulary.visible)])
         self._states: dict[Row, _State] = {}
 
+    def _tensor(self, values: list[int]) -> Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self._vocabulary.visible.device)
+
     def advance(self, running: list[Row], fresh: list[Row]) -> list[list[int]]:
-        job = self._job
-        self._states = {row: self._states[row] for row in running}
-        for row in fresh:
-            self._states[row] = _State(
-                job.sampler.offsets(row.request.sampling_seed, job.max_new_tokens).tolist()
-            )
-        tokens, has_spoken = job.sampler(
-            self._logits(running, fresh),
-            job.tensor([state.has_spoken for state in self._states.values()]).bool(),
-            job.tensor([state.offsets[len(row.tokens)] for row, state in self._states.items()]),
-        )
-        for state, spoken in zip(self._states.values(), has_spoken.tolist(), strict=True):
+        self._states = {row: self._states[row] for row in running} | {row: self._start(row) for row in fresh}
+        lines = [[line for row in rows for line in (row.line, row.bare) if line] for rows in (running, fresh)]
+        logits = self._stepper.logits(*lines)
+        places = {line: place for place, line in enumerate(lines[0] + lines[1])}
+        groups: defaultdict[tuple[Decoder, bool], list[Row]] = defaultdict(list)
+        for row in self._states:
+            groups[row.request.decoder, row.bare is None].append(row)
+        chosen: dict[Row, int] = {}
+        for (decoder, _), rows in groups.items():
+            own = logits if len(rows) == len(logits) else logits[[places[row.line] for row in rows]]
+            bare = [places[row.bare] for row in rows if row.bare]
+            tokens = self._choose(rows, decoder, own.float(), logits[bare].float() if bare else None)
+            chosen.update(zip(rows, tokens, strict=True))
+        return [[chosen[row]] for row in self._states]
+
+    def _start(self, row: Row) -> _State:
+        request = row.request
+        repeats = Repeats(request.prompt, self._vocabulary.ends) if request.decoder.repeat_penalty else None
+        return _State(table_offsets(row.sampling_seed, request.max_new_tokens).tolist(), repeats)
+
+    def _choose(self, rows: list[Row], decoder: Decoder, logits: Tensor, bare: Tensor | None) -> list[int]:
+        states = [self._states[row] for row in rows]
+        has_spoken = self._tensor([state.has_spoken for state in states]).bool()
+        reported = any(row.request.alternatives is not None for row in rows)
+        log_q = None if bare is None else bare.log_softmax(1)
+        log_p = logits.log_softmax(1) if reported or decoder.is_guided or bare is not None else logits
+        if decoder.is_guided:
+            repeats = [state.repeats.sizes() if state.repeats else {} for state in states]
+            # Barred first, or a barred token could be the only plausible one.
+            allowed = self._vocabulary.barred(logits.copy_(log_p), has_spoken)
+            logits = guided(allowed, log_q, repeats, self._ends, decoder)
+        offsets = [state.offsets[len(row.line.tokens)] for row, state in zip(rows, states, strict=True)]
+        tokens, has_spoken = Sampler(self._vocabulary, decoder)(logits, has_spoken, self._tensor(offsets))
+        chosen = tokens.tolist()
+        for state, token, spoken in zip(states, chosen, has_spoken.tolist(), strict=True):
             state.has_spoken = spoken
-        return tokens[:, None].tolist()
-
-    def _logits(self, running: list[Row], fresh: list[Row]) -> Tensor:
-        raise NotImplementedError
-
-
-class PackedRunner(_Stepwise):
-    """New prompts and running rows' last tokens go through the network together, with no padding.
-
-    Each row has its own cache, (layers, keys and values, 1, kv heads, prompt + reply, dim), and attends to just
-    the part that it has filled.
-    """
-
-    def _logits(self, running: list[Row], fresh: list[Row]) -> Tensor:
-        job = self._job
-        self._running, self._fresh = running, fresh
-        lengths = [row.length for row in fresh]
-        ids = [row.tokens[-1] for row in running] + [token for row in fresh for token in row.request.prompt]
-        positions = [row.length - 1 for row in running] + [i for length in lengths for i in range(length)]
-        slots, counts = (
-            job.tensor([row.slot for row in running + fresh]),
-            job.tensor([1] * len(running) + lengths),
-        )
-        self._prompts = Sequences(lengths, job.network.device) if fresh else None
-        job.assign_draws(slots.repeat_interleave(counts), slots)
-        return job.network.run(job.tensor(ids), job.tensor(positions), self._attend, counts.cumsum(0) - 1)
-
-    def _attend(self, layer: AttentionLayer, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        count, (kv_heads, _, dim) = len(self._running), k.shape
-        keys_and_values = torch.stack([k, v])[:, None]
-        results = []
-        # With one query a row, heads that share a key can stand in for a sequence of queries.
-        queries = q[:, :count].transpose(0, 1).unflatten(1, (1, kv_heads, -1)).unbind()
-        for row, query, new in zip(
-            self._running, queries, keys_and_values[:, :, :, :count].unbind(3), strict=True
-        ):
-            cache, end = self._states[row].cache[layer.index], row.length
-            cache.select(3, end - 1).copy_(new)
-            seen = min(end, layer.window or end)
-            results.append(
-                attend(layer, query, *cache.narrow(3, end - seen, seen).unbind()).reshape(1, len(q), -1)
-            )
-        if self._prompts:
-            own = keys_and_values[:, :, :, count:].split(self._prompts.lengths, 3)
-            for row, new in zip(self._fresh, own, strict=True):
-                state = self._states[row]
-                if state.cache is None:
-                    capacity = row.length + self._job.max_new_tokens
-                    state.cache = k.new_empty(
-                        len(self._job.network.blocks), 2, 1, kv_heads, capacity, dim
-                    ).unbind()
-                state.cache[layer.index].narrow(3, 0, row.length).copy_(new)
-            results.append(self._prompts(layer, q[:, count:], k[:, count:], v[:, count:]))
-        return torch.cat(results)
-
-
-class StockRunner(_Stepwise):
-    """A row at a time, through the model's own attention and cache."""
-
-    def _logits(self, running: list[Row], fresh: list[Row]) -> Tensor:
-        return torch.stack([self._row_logits(row) for row in running + fresh])
-
-    def _row_logits(self, row: Row) -> Tensor:
-        job, state = self._job, self._states[row]
-        job.assign_draws(None, job.tensor([row.slot]))
-        # A model that returns no cache reads the whole row again.
-        ids = row.request.prompt + row.tokens if state.cache is None else row.tokens[-1:]
-        output = job.network.stock(input_ids=job.tensor(ids)[None], use_cache=True, cache=state.cache)
-        state.cache = output.get("cache")
-        return output.logits[0, -1]
+            if state.repeats:
+                state.repeats.append(token)
+        if log_q is not None:
+            both = torch.cat([log_p.gather(1, tokens[:, None]), log_q.gather(1, tokens[:, None])], 1)
+            for row, (p, q) in zip(rows, both.tolist(), strict=True):
+                row.log_p, row.log_q = row.log_p + p, row.log_q + q
+        for at, row in enumerate(rows if reported else ()):
+            if row.request.alternatives is not None:
+                values, ids = log_p[at].topk(min(row.request.alternatives, log_p.shape[1]))
+                likeliest = list(zip(ids.tolist(), values.tolist(), strict=True))
+                row.odds.append(Odds(float(log_p[at, chosen[at]]), likeliest))
+        return chosen

@@ -120,6 +120,9 @@ class Renderer:
             scored[slice(*spans[position + shift])] = True
         return Rendered(np.array(ids, np.int64), scored, [start for start, _ in spans[::2]])
 
+    def encode(self, text: str) -> list[int]:
+        return self._plain.encode(self._tidy(text), add_special_tokens=False).ids
+
     def decode(self, ids: Sequence[int]) -> str:
         return self._plain.decode(list(ids), skip_special_tokens=True)
 

@@ -15,6 +15,7 @@ from bodeb.scoring.metrics import (
     entailment,
     failures,
     lexical,
+    meaning,
     overlap,
     variety,
 )
@@ -82,6 +83,9 @@ METRICS = {
     "pmi": _signal("PMI", "how much likelier the context makes the reply", coherence.pmi),
     "sense": _signal("Sense", "log-odds that a model says the reply makes sense", coherence.sense),
     "similarity": _signal("Similarity", "embedding cosine with the last turns", coherence.similarity),
+    "reference_similarity": Metric("Reference similarity", "embedding cosine with the closest reference",
+                                   meaning.reference_similarity, needs="references", uses_model=True,
+                                   by_default=False, bounds=_ANY),
     "originality": Metric("Originality", "freedom from loops and echoes", coherence.originality,
                           needs="contexts", by_default=False),
 }

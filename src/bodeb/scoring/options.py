@@ -25,7 +25,7 @@ class ScoreOptions(Settings):
     ue_aggregate: Literal["mean", "sum"] | None = None
     """How one reply's ratings are combined. By default `mean`, or `sum` in the `original` form."""
     embedding_model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """The mean-pooled sentence encoder behind `vendi`: a hub name or a folder."""
+    """The mean-pooled sentence encoder behind `vendi` and `reference_similarity`: a hub name or a folder."""
     train_corpus: Path | None = None
     """The corpus whose training split `copied` and `copied_span` look in."""
     device: str = "auto"

@@ -1,0 +1,134 @@
+"""Whether uncertainty tells strange contexts from familiar ones, and whether abstaining helps."""
+
+import csv
+import json
+import math
+import random
+from pathlib import Path
+
+import decoder_lab as lab
+import numpy as np
+import torch
+from scipy import stats
+
+import bodeb
+from bodeb.corpus import Context
+from bodeb.decoding.settings import DecodingSettings
+from bodeb.dialogue_model import generate_in_order
+from bodeb.messages import MEASURES, Prompt
+from bodeb.scoring.reply import Reply
+from bodeb.seeds import derive_seed
+
+_TURNS = 2
+Turns = tuple[str, ...]
+
+
+def _measured(bench: lab.Lab, contexts: list[Turns]) -> list[dict]:
+    """The default decoder's reply to each context, and every measure of it. Kept on disk as it comes."""
+    card, file = bench.model.card, bench.options.work / "uncertainty.jsonl"
+    stored = dict(map(json.loads, file.read_text().splitlines())) if file.exists() else {}
+    keys = [derive_seed(card.identity, card.calibration.get("decoder"), turns) for turns in contexts]
+    missing = {key: Prompt(turns) for key, turns in zip(keys, contexts, strict=True) if key not in stored}
+    replies = generate_in_order(bench.model, missing.values(), DecodingSettings(uncertainty=True))
+    for key, reply in zip(missing, replies, strict=True):
+        stored[key] = {"text": reply.text, **{name: reply.unsureness(name) for name in MEASURES}}
+        with file.open("a") as appended:
+            print(json.dumps([key, stored[key]]), file=appended)
+    return [stored[key] for key in keys]
+
+
+@torch.inference_mode()
+def _at_the_mean(bench: lab.Lab, turns: Turns, reply: str) -> dict[str, float]:
+    """What an ordinary model has to go on."""
+    parts = bench.model._parts
+    speaker, prompt = parts.engine.speaker, parts.encode(Prompt(turns), 64)[0]
+    ids = torch.tensor(prompt + parts.renderer.encode(reply), device=speaker.device)
+    speaker.draws.use_rows(None)
+    log_p = speaker.network(ids, [len(ids)], torch.arange(len(ids) - 1, device=ids.device)).log_softmax(1)
+    read = len(prompt) - 1
+    return {
+        "token entropy of the reply": torch.special.entr(log_p[read:].exp()).sum(1).mean().item(),
+        "perplexity of the context": -log_p[:read].gather(1, ids[1 : read + 1, None]).mean().item(),
+    }
+
+
+def _ubuntu(folder: Path) -> list[Turns]:
+    """Every row's context, whatever the label of its reply."""
+    rows = [
+        row for path in sorted(folder.glob("*.csv")) for row in csv.DictReader(path.open(encoding="utf-8"))
+    ]
+    dialogues = [
+        [" ".join(turn.replace("__eou__", " ").split()) for turn in row["Context"].split("__eot__")]
+        for row in rows
+    ]
+    return [tuple(filter(None, turns))[-_TURNS:] for turns in dialogues]
+
+
+def _length_matched(bench: lab.Lab, strange: list[Turns], pool: list[Context]) -> list[Turns]:
+    """For each, an unused familiar context with the nearest token counts, in all and in the last turn."""
+
+    def size(turns: Turns) -> list[float]:
+        counts = [len(bench.model._parts.renderer.encode(turn)) for turn in turns]
+        return [math.log(sum(counts)), math.log(counts[-1])]
+
+    familiar = list(dict.fromkeys(c.turns[-_TURNS:] for c in pool if len(c.turns) >= _TURNS))
+    sizes, matched = np.array([size(turns) for turns in familiar]), []
+    for turns in strange:
+        nearest = int(np.abs(sizes - size(turns)).sum(1).argmin())
+        matched.append(familiar[nearest])
+        sizes[nearest] = math.inf
+    return matched
+
+
+def _auroc(strange: list[float], familiar: list[float]) -> float:
+    return stats.mannwhitneyu(strange, familiar).statistic / (len(strange) * len(familiar))
+
+
+def strange(bench: lab.Lab) -> None:
+    ubuntu = _ubuntu(bench.options.ubuntu)[: bench.options.contexts]
+    familiar, chance = _length_matched(bench, ubuntu, bench.corpus.contexts("test")), random.Random(0)
+    shuffled = [
+        tuple(" ".join(chance.sample(t.split(), len(t.split()))) for t in turns) for turns in familiar
+    ]
+    columns = []
+    for contexts in (familiar, ubuntu, shuffled):
+        rows = [
+            {
+                **{name: row[name] for name in MEASURES},
+                **_at_the_mean(bench, turns, row["text"]),
+                "length (a check of the matching)": len(bench.model._parts.encode(Prompt(turns), 64)[0]),
+            }
+            for turns, row in zip(contexts, _measured(bench, contexts), strict=True)
+        ]
+        columns.append({name: [row[name] for row in rows] for name in rows[0]})
+    print(f"AUROC on {len(ubuntu)} contexts of each kind\n| Measure | Ubuntu | Shuffled |\n|---|--:|--:|")
+    for name, values in columns[0].items():
+        print(f"| {name} | {_auroc(columns[1][name], values):.3f} | {_auroc(columns[2][name], values):.3f} |")
+
+
+def abstain(bench: lab.Lab) -> None:
+    contexts, rule = bench.contexts("test"), bench.model.card.calibration["abstention"]
+    rows = _measured(bench, [context.turns for context in contexts])
+    replies = [Reply(context.turns, row["text"]) for context, row in zip(contexts, rows, strict=True)]
+    coherence = np.array([row["coherence"] for row in bodeb.evaluate(replies, ["coherence"]).per_reply])
+    print(
+        f"Coherence of all {len(rows)} replies: {coherence.mean():.3f}. Calibration chose {rule['measure']}."
+    )
+    for name in (*MEASURES, "the stored threshold"):
+        values = np.array([row.get(name, row[rule["measure"]]) for row in rows])
+        kept = values <= (np.quantile(values, 0.8) if name in MEASURES else rule["threshold"])
+        # Each reply's part in (the mean of those kept) - (the mean of all).
+        influence = kept * (coherence - coherence[kept].mean()) / kept.mean() - (coherence - coherence.mean())
+        gain, margin, p = lab.paired(influence + coherence[kept].mean() - coherence.mean(), contexts)
+        print(f"| {name} | {1 - kept.mean():.0%} | {gain:+.3f} ±{margin:.3f} | {p:.1g} |")
+
+
+ROWS = {"strange": strange, "abstain": abstain}
+
+if __name__ == "__main__":
+    flags = lab.parser(__doc__, ROWS)
+    flags.add_argument("--ubuntu", type=Path, help="a folder of Ubuntu v2 CSV files")
+    arguments = flags.parse_args()
+    shared = lab.Lab(arguments)
+    for row_name in arguments.rows:
+        ROWS[row_name](shared)

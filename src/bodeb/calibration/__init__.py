@@ -1,0 +1,1 @@
+"""Choosing a model's decoding on validation dialogues."""

@@ -178,7 +178,7 @@ def paired(gains: np.ndarray, contexts: list[Context]) -> tuple[float, float, fl
 
 
 HEADER = (
-    "| Decoder | Human variety | Human length | Loops | Echoes | Coherence | PMI | Sense | Similarity | To the human reply |"
+    "| Decoder | Variety | Length | Loops | Echoes | Coherence | PMI | Sense | Similarity | To the human reply |"
     "\n|---" + "|--:" * 9 + "|"
 )
 

@@ -25,6 +25,7 @@ from bodeb.bayes.posterior import LearnedPosterior
 from bodeb.bayes.settings import BayesSettings
 from bodeb.models import pretrained
 from bodeb.models.folder import CARD, SCALES, ModelCard
+from bodeb.products import linear
 
 
 def parser(description: str, rows: dict[str, Callable[..., None]]) -> argparse.ArgumentParser:
@@ -101,7 +102,8 @@ def arithmetic_ceiling(options: argparse.Namespace) -> float:
     for _ in range(8):
         _wait()
         start = time.perf_counter()
-        a @ a
+        with torch.inference_mode():
+            linear(a, a)
         _wait()
         times.append(time.perf_counter() - start)
     return 2 * size**3 / min(times)

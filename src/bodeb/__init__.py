@@ -6,17 +6,32 @@ from typing import TYPE_CHECKING, Any
 from bodeb.errors import BodebError
 
 if TYPE_CHECKING:
-    from bodeb.api import calibrate, compare, convert, evaluate, generate, load, train
+    from bodeb.api import calibrate, compare, convert, evaluate, export, generate, load, train
     from bodeb.dialogue_model import Model
+    from bodeb.experiments import study
 
-__all__ = ["BodebError", "Model", "calibrate", "compare", "convert", "evaluate", "generate", "load", "train"]
+__all__ = [
+    "BodebError",
+    "Model",
+    "calibrate",
+    "compare",
+    "convert",
+    "evaluate",
+    "export",
+    "generate",
+    "load",
+    "study",
+    "train",
+]
+
+_HOMES = {"Model": "bodeb.dialogue_model", "study": "bodeb.experiments"}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `bodeb --help` does not wait for numpy or torch."""
     if name not in __all__:
         raise AttributeError(f"module 'bodeb' has no attribute {name!r}")
-    return getattr(import_module("bodeb.dialogue_model" if name == "Model" else "bodeb.api"), name)
+    return getattr(import_module(_HOMES.get(name, "bodeb.api")), name)
 
 
 def __dir__() -> list[str]:

@@ -79,6 +79,14 @@ def generate(
     return Path(out)
 
 
+def export(model: str | Path, out: str | Path, *, draw: int | None = None, overwrite: bool = False) -> Path:
+    """Write the mean, or the draw with this seed, as a plain Hugging Face folder, and return the folder."""
+    from bodeb.exporting import export_model
+
+    export_model(model, Path(out), draw, overwrite)
+    return Path(out)
+
+
 def evaluate(replies: Any, metrics: Sequence[str] | None = None, **settings: Any) -> "Scores":
     """Score a file of replies, or a list of dicts with `context`, `response` and `reference`."""
     from bodeb.scoring.evaluate import evaluate as score

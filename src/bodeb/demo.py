@@ -1,4 +1,4 @@
-"""The whole path on the bundled sample: train, reply at the mean and with draws, and score both."""
+"""The whole path on the bundled sample: train, reply in three ways, and compare them in a report."""
 
 from dataclasses import dataclass
 from importlib.resources import as_file, files
@@ -11,7 +11,7 @@ from bodeb.scoring.replies import read_replies
 from bodeb.scoring.reply import Reply
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-METRICS = ("dist1", "dist2", "mattr", "mtld", "hdd", "bleu2", "rouge2", "nasl")
+METRICS = ("dist1", "dist2", "mattr", "mtld", "hdd", "bleu2", "rouge2", "nasl", "loops")
 # The time limit is for slow machines; two cores reach the step limit first.
 _TRAINING: dict[str, Any] = {
     "max_steps": 12,
@@ -22,6 +22,8 @@ _TRAINING: dict[str, Any] = {
 }
 _PERSONA = "Chat casually."
 _CONTEXTS = 32
+_DECODINGS: dict[str, dict[str, Any]] = {"greedy": {"mean": True}, "bayesian": {"paper": True}, "varied": {}}
+REPORT = "report.html"
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,16 @@ class System:
 
 
 def run_demo(out: Path, base: str | None = None) -> list[System]:
-    """Writes a model and two replies files under `out`. Run again, it reuses them."""
+    """Writes a model, a replies file for each system and the report under `out`. Run again, it reuses them."""
     systems = []
     with as_file(files("bodeb") / "sample") as sample:
         folder = api.train(sample, out / "model", base=base or BASE, system=_PERSONA, **_TRAINING)
         model = api.load(folder)
-        for name, mean in (("greedy", True), ("bayesian", False)):
+        for name, decoding in _DECODINGS.items():
             path = api.generate(
-                model, sample, out / f"{name}.jsonl", limit=_CONTEXTS, max_new_tokens=32, mean=mean
+                model, sample, out / f"{name}.jsonl", limit=_CONTEXTS, max_new_tokens=32, **decoding
             )
             replies = read_replies(path)
             systems.append(System(name.capitalize(), replies, api.evaluate(replies, METRICS)))
+    api.compare({system.name: system.replies for system in systems}, METRICS).save(out / REPORT)
     return systems

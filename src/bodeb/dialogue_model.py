@@ -20,6 +20,7 @@ from bodeb.models.methods import METHODS
 from bodeb.models.network import Network
 from bodeb.models.protocol import Speaker
 from bodeb.models.rendering import Renderer
+from bodeb.products import speed_up_products
 from bodeb.session import Parts, Session
 from bodeb.stock import choose_device
 
@@ -105,6 +106,7 @@ def load_model(source: str | Path, loading: LoadingSettings) -> Model:
             limit = pretrained.choose_context_limit(stock.config, None)
             card = ModelCard(method="finetune", base=name, rendering=renderer.style, context_limit=limit)
         network = Network(stock).to(device).requires_grad_(False).eval()
+        speed_up_products(stock)
         draws = Draws(stock, StoredScales(folder / SCALES)) if METHODS[card.method].prior else None
         speaker = CausalModel(network, draws)
     texts = renderer.token_texts()

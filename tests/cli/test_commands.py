@@ -2,11 +2,13 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
+from rich.console import Console
 
 import bodeb
 from bodeb.cli.main import COMMANDS, main
@@ -103,15 +105,30 @@ def test_chat_gives_other_replies_and_starts_over(run, trained):
     assert afresh == first
 
 
+def test_chat_shades_unsure_words_and_says_the_same(run, trained, monkeypatch):
+    flags = ["chat", trained("gpt2"), "--max-new-tokens", 6, "--seed", 0]
+    plain = run(*flags, typed="Hello\n/again\n")[1]
+    monkeypatch.setattr(
+        "bodeb.cli.chat.stdout",
+        Console(force_terminal=True, color_system="standard", markup=False, highlight=False, no_color=False),
+    )
+    _, shaded, notes = run(*flags, "--uncertainty", typed="Hello\n/again\n")
+    assert shaded != plain
+    assert re.sub("\x1b\\[[0-9;]*m", "", shaded).split() == plain.split()
+    assert notes.count("epistemic") == 2
+
+
 def test_chat_shows_control_characters_as_text(run, trained, monkeypatch):
     monkeypatch.setattr("bodeb.chat_session.stream_text", lambda *_: iter(["\x1b[2J", "[red]hi"]))
     assert run("chat", trained("gpt2"), typed="Hello\n")[1] == "\\x1b[2J[red]hi\n"
 
 
-def test_the_demo_shows_both_systems_and_can_be_run_again(run, base, tmp_path):
+def test_the_demo_shows_its_systems_and_can_be_run_again(run, base, tmp_path):
     first, second = (run("demo", "--out", tmp_path, "--base", base("llama")) for _ in range(2))
     assert first[:2] == second[:2]
-    assert all(word in first[1] for word in ("Greedy", "Bayesian", "dist2", "model-written"))
+    assert all(word in first[1] for word in ("Greedy", "Bayesian", "Varied", "dist2", "model-written"))
+    assert first[1].endswith("report.html\n")
+    assert "Varied" in (tmp_path / "report.html").read_text()
     assert [row["response"] for row in rows(tmp_path / "greedy.jsonl")] != [
         row["response"] for row in rows(tmp_path / "bayesian.jsonl")
     ]

@@ -98,6 +98,15 @@ def test_a_seed_gives_the_same_replies_in_any_batch_and_order(trained, architect
     assert (model.replies(CONTEXTS, seed=6, **settings) == alone) == ("fixed_draw" in settings)
 
 
+@BOTH
+@pytest.mark.parametrize("settings", [{"paper": True}, {"fixed_draw": 1}, {}])
+def test_the_faster_products_change_no_reply(trained, architecture, settings, monkeypatch, tmp_path):
+    folder = bodeb.convert(trained(architecture), tmp_path, alpha=0.4)
+    expected = bodeb.load(folder).replies(CONTEXTS, max_new_tokens=6, **settings)
+    monkeypatch.setattr("bodeb.products._FEWEST_WEIGHTS", 0)
+    assert bodeb.load(folder).replies(CONTEXTS, max_new_tokens=6, **settings) == expected
+
+
 def test_the_noise_seed_is_stored_and_can_be_overridden(trained):
     model, card = bodeb.load(trained("gpt2")), json.loads((trained("gpt2") / "bodeb.json").read_text())
     usual = model.replies(CONTEXTS, max_new_tokens=8, paper=True)

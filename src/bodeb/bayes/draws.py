@@ -13,9 +13,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from bodeb.bayes.linear import Layer, affine, in_blocks, in_by_out, is_linear
+from bodeb.bayes.linear import Layer, in_blocks, in_by_out, is_linear
 from bodeb.bayes.scales import StoredScales
 from bodeb.errors import BodebError
+from bodeb.products import linear
 from bodeb.seeds import derive_seed
 
 
@@ -60,6 +61,10 @@ def _random_signs(seeds: list[int], width: int, like: Tensor) -> Tensor:
     octets = mixed(starts[:, None] + counts * signed(0x9E3779B97F4A7C15)).view(torch.uint8)
     bits = (octets[..., None] >> torch.arange(8, dtype=torch.uint8, device=like.device)) & 1
     return bits.flatten(1).to(like.dtype).mul_(2).sub_(1)
+
+
+def _affine(layer: Layer, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return linear(x, in_by_out(layer, weight).T, bias)
 
 
 def _kept_in(buffer: Tensor | None, value: Tensor) -> Tensor:
@@ -112,11 +117,11 @@ class Draws:
         self._noise_seed = noise_seed
 
     def _noise(self, name: str, mean: Tensor, noise_seed: int) -> Tensor:
-        noise = self._scales.sigma(name, mean)
+        noise = self._scales.sigma(name, mean).contiguous()
         generator = torch.Generator().manual_seed(derive_seed(noise_seed, name))
         for block in noise.view(-1).split(1 << 20):
             block.mul_(torch.randn(len(block), generator=generator))
-        return noise.to(mean.device, mean.dtype)
+        return noise.to(mean) if mean.is_contiguous() else torch.empty_like(mean).copy_(noise)
 
     def signs(self, seeds: list[int], scales: list[float] | None = None) -> Tensor:
         """(len(seeds), width) of +1 and -1, on the network's device. A scale multiplies r, and so the noise."""
@@ -161,18 +166,19 @@ class Draws:
         assert noisy.weight_noise is not None
         weight = torch.empty_like(layer.weight) if weight is None else weight
         of_rows, of_columns = (r, s) if isinstance(layer, nn.Linear) else (s, r)
-        for out, mean, noise, row_signs in in_blocks(
-            weight, layer.weight, noisy.weight_noise, of_rows[:, None]
-        ):
+        matrices = [weight, layer.weight, noisy.weight_noise]
+        if not weight.is_contiguous():  # blocks must follow the memory
+            matrices, of_rows, of_columns = [matrix.T for matrix in matrices], of_columns, of_rows
+        for out, mean, noise, row_signs in in_blocks(*matrices, of_rows[:, None]):
             torch.addcmul(mean, noise * of_columns, row_signs, out=out)
         return weight, None if noisy.bias_noise is None else _kept_in(bias, layer.bias + noisy.bias_noise * r)
 
     def _forward(self, noisy: _NoisyLayer, x: Tensor) -> Tensor:
         layer, rows = noisy.layer, self._rows
         if rows is None:
-            return affine(layer, x, layer.weight, layer.bias)
+            return _affine(layer, x, layer.weight, layer.bias)
         if self._dense and noisy.dense:
-            return affine(layer, x, *noisy.dense)
+            return _affine(layer, x, *noisy.dense)
         assert noisy.weight_noise is not None
         flat = x.flatten(0, -2)
         s, r = rows.signs[:, noisy.inputs], rows.signs[:, noisy.outputs]
@@ -183,7 +189,9 @@ class Draws:
         )
         if owners is not None:
             s, r = s.index_select(0, owners), r.index_select(0, owners)
-        y = affine(layer, flat * s, noisy.weight_noise, noisy.bias_noise)
+        y = _affine(layer, flat * s, noisy.weight_noise, noisy.bias_noise)
+        if y.is_cpu and y.dtype == torch.float32:
+            return _affine(layer, flat, layer.weight, layer.bias).addcmul_(y, r).unflatten(0, x.shape[:-1])
         y = y.mul_(r) if layer.bias is None else torch.addcmul(layer.bias, y, r, out=y)
         # The mean's product comes last, so that in bfloat16 the sum is rounded once, with the noise in it.
         return y.addmm_(flat, in_by_out(layer, layer.weight)).unflatten(0, x.shape[:-1])

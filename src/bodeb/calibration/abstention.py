@@ -11,7 +11,7 @@ from bodeb.scoring.measurement import Values
 
 def choose_rule(replies: Sequence[Generated], coherence: Values, share: float) -> dict[str, Any] | None:
     """The measure that leaves the most coherent replies when `share` are withheld, and its threshold."""
-    rules = []
+    rules: list[dict[str, Any]] = []
     for name in MEASURES:
         values = np.array([reply.unsureness(name) for reply in replies])
         if np.ptp(values) > 0:

@@ -12,6 +12,7 @@ from bodeb.corpus import Context, Corpus
 from bodeb.decoding.decoder import GREEDY, Decoder
 from bodeb.decoding.settings import DecodingSettings
 from bodeb.dialogue_model import Model, generate_in_order
+from bodeb.messages import Generated
 from bodeb.scoring.options import ScoreOptions
 from bodeb.terminal import log
 
@@ -82,7 +83,8 @@ class VarietySearch:
         """The chosen decoder's replies again, measured. Every n-th is taken, so that any part spans the corpus."""
         settings = self._decoding.model_copy(update={"uncertainty": True})
         parts = -(-len(contexts) // _AT_ONCE)
-        rows, replies = [], []
+        rows: list[int] = []
+        replies: list[Generated] = []
         for part in range(parts):
             own = range(part, len(contexts), parts)
             replies += generate_in_order(

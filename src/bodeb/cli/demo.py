@@ -13,16 +13,16 @@ _SHOWN = 8
 
 
 def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
-    """Train briefly on a bundled, model-written sample, then compare greedy and Bayesian replies.
+    """Train briefly on a bundled, model-written sample, then compare greedy, Bayesian and varied replies.
 
     Parameters
     ----------
     out
-        The folder for the model and its replies.
+        The folder for the model, its replies and the report.
     base
         Another model to start from.
     """
-    from bodeb.demo import METRICS, run_demo
+    from bodeb.demo import METRICS, REPORT, run_demo
 
     systems = run_demo(out, base)
     names = [system.name for system in systems]
@@ -35,7 +35,8 @@ def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
         scores.add_row(system.name, *(format_score(name, system.scores.metrics[name]) for name in METRICS))
     stdout.print(replies, scores)
     stdout.print(
-        f"Scored on {len(rows)} model-written contexts, with twice the paper's noise. "
-        "This is an illustration, too small to be evidence."
+        "Bayesian is the paper's decoding, with twice its noise. Varied is the default, before calibration. "
+        f"The {len(rows)} contexts are model-written, and too few to be evidence."
     )
     stdout.print(printable(f"Talk to it: bodeb chat {shlex.quote(str(out / 'model'))}"), soft_wrap=True)
+    stdout.print(printable(f"Open the report: {out / REPORT}"), soft_wrap=True)

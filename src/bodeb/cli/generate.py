@@ -22,7 +22,7 @@ def generate(
     loading: Annotated[LoadingSettings | None, Parameter(name="*", group="Hardware")] = None,
     reading: Annotated[CorpusOptions | None, Parameter(name="*", group="Reading the corpus")] = None,
 ) -> None:
-    """Reply to a corpus's test contexts, each from its own weight draw. The same command again resumes.
+    """Reply to a corpus's test contexts. The same command again resumes.
 
     Parameters
     ----------

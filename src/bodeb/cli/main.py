@@ -15,7 +15,7 @@ from bodeb.terminal import log, printable, stderr
 
 # Each is the function of that name in the module of that name, imported only when it is run.
 COMMANDS = {
-    "demo": "Train briefly on a bundled sample, then compare greedy and Bayesian replies.",
+    "demo": "Train briefly on a bundled sample, then compare three ways of replying.",
     "data": "Describe and audit a corpus.",
     "train": "Train a dialogue model. The same command again resumes.",
     "convert": "Make a model Bayesian, with no training.",

@@ -39,6 +39,9 @@ class Vocabulary:
 
     def barred(self, scores: Tensor, has_spoken: Tensor) -> Tensor:
         """`scores`, overwritten with -inf where a row that is still silent may not go."""
+        if scores.is_cpu:  # where asking which rows those are costs nothing
+            silent = ~has_spoken
+            return scores.index_put_((silent,), scores[silent].masked_fill_(self.unfit_to_open, -torch.inf))
         return scores.masked_fill_(self.unfit_to_open & ~has_spoken[:, None], -torch.inf)
 
 
@@ -56,6 +59,8 @@ def table_offsets(seed: int, steps: int) -> Tensor:
 
 def filtered(scores: Tensor, settings: Decoder) -> Tensor:
     """Top-k, then top-p, then min-p: -inf for every token that one of them excludes."""
+    if not (settings.top_k or settings.top_p < 1 or settings.min_p):
+        return scores
     floor = scores.new_full((len(scores), 1), -torch.inf)
     if settings.top_k or settings.top_p < 1:
         size = scores.shape[1]

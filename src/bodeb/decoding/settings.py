@@ -90,7 +90,7 @@ class ReplySelection(Settings):
     limit: int | None = Field(None, gt=0)
     """Take a fixed random sample of this many contexts, the same for every model and seed."""
     draws: int = Field(1, gt=0)
-    """Replies to each context, each from its own draw and on its own line."""
+    """Replies to each context, each with its own seed and on its own line."""
     system: str | None = None
     """A persona, in place of the corpus's and the model's."""
 

@@ -15,6 +15,7 @@ import torch
 import transformers
 
 from bodeb.errors import BodebError
+from bodeb.products import speed_up_products
 from bodeb.scoring.measurement import Values
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.output_cache import OutputCache, Texts
@@ -93,7 +94,8 @@ class Network:
                 self.name, dtype=torch.float32, **NO_HUB_KERNELS
             )
         fuse_gelu(model)
-        return model.to(self._device).eval()
+        speed_up_products(model.to(self._device))
+        return model.eval()
 
     @contextmanager
     def _loading(self) -> Iterator[None]:

@@ -38,7 +38,7 @@ def table(lengths, name="chats", empty=None):
 
 def judged(tables, *, published=None, unlevel=(), one_model=False, **check):
     rows = tables[0].seeds[0].systems
-    cells = {row: [SimpleNamespace(origin=one_model or row)] for row in rows}
+    cells = {row: [SimpleNamespace(origin=one_model or row, latest={}.get)] for row in rows}
     plan = SimpleNamespace(
         recipe=SimpleNamespace(untestable=None, needs_plateau=True, published={"chats": published or {}}),
         rows={},
@@ -77,14 +77,15 @@ def test_separately_trained_models_need_their_plateau(longer):
     assert (verdict.verdict, verdict.reason) == ("not testable", "Not at a validation plateau: b.")
     assert verdict.findings[0].difference > 0
     assert judged([longer], unlevel=["same"]).verdict == "reproduced"
-    assert judged([longer], unlevel=["a", "b"], one_model=True).verdict == "reproduced"
+    shared = judged([longer], unlevel=["a", "b"], one_model=True)
+    assert (shared.verdict, len(shared.caveats)) == ("reproduced", 1)
 
 
 def test_what_is_missing_is_named_and_a_second_metric_decides_nothing(longer):
     assert judged([longer], than=["b", "c"]).reason == "Not run: c."
     assert judged([longer], metrics=["ue"]).reason == "Not measured: ue."
     verdict = judged([longer], also=["empty"])
-    assert (verdict.verdict, verdict.findings[1].outcome) == ("reproduced", "fails")
+    assert (verdict.verdict, verdict.findings[1].outcome) == ("reproduced", "no difference found")
 
 
 def test_a_curve_is_read_where_it_matches_the_system():
@@ -154,4 +155,4 @@ def test_chunks_flatten_entropy_only_where_position_matters():
         return open_corpus([[turn(), turn()] for _ in range(400)])
 
     assert flattening(corpus(["well"])).outcome == "holds"
-    assert flattening(corpus([])).outcome == "fails"
+    assert flattening(corpus([])).outcome == "no difference found"

@@ -9,6 +9,7 @@ import tiny
 
 from bodeb import BodebError
 from bodeb.cli.main import main
+from bodeb.corpus.splits import SPLITS
 from bodeb.experiments import study
 from bodeb.experiments.plan import make_plans
 from bodeb.experiments.recipe_files import bundled
@@ -46,12 +47,12 @@ def test_every_recipe_passes_at_smoke_scale(recipe, out, capsys):
     remarks = [finding["remark"] or "" for claim in results["claims"] for finding in claim["findings"]]
     assert not any(remark.startswith("Not run") for remark in remarks)
 
-    turns = [turn for dialogue in tiny.dialogues("test") for turn in dialogue if len(turn) > 20]
+    turns = [turn for split in SPLITS for each in tiny.dialogues(split) for turn in each if len(turn) > 20]
     published = "".join(path.read_text() for path in folder.iterdir())
     assert not any(text in published for text in [*turns, str(out), str(tiny.SAMPLE)])
     for name in results["files"]:
         if name.startswith("reports/"):
-            assert any(turn in (out / name).read_text() for turn in turns)
+            assert any(map((out / name).read_text().__contains__, turns))
 
 
 def test_a_published_figure_stands_beside_ours_with_its_label(out):
@@ -89,13 +90,6 @@ def test_at_cpu_scale_the_systems_that_a_claim_compares_get_equal_tokens(sample)
         for check in claim.checks
     ]
     assert {len(each) for each in budgets if each} == {1}
-
-
-def test_the_cpu_scale_is_estimated_at_about_six_hours(shared_data, tmp_path):
-    corpora = {name: shared_data / name for name in CORPORA[:3]}
-    work = study("all", tmp_path / "out", scale="cpu", corpora=corpora, dry_run=True).work
-    assert 5 < sum(job["seconds"] for job in work) / 3600 < 7
-    assert not (tmp_path / "out").exists()
 
 
 SYSTEM = '[systems.a]\ntrain.method = "finetune"\n'

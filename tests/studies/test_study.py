@@ -51,7 +51,9 @@ def out(home, first, tmp_path):
 
 
 @pytest.fixture
-def variant(home, tmp_path):
+def variant(home, tmp_path, monkeypatch):
+    monkeypatch.setattr("bodeb.experiments.figures.draw_all", lambda *_: {})  # most of these tests' time
+
     def write(text):
         path = tmp_path / "variant.toml"
         path.write_text(f"extends = '{home / 'first.toml'}'\n{text}\n")
@@ -126,6 +128,18 @@ def test_models_may_be_deleted_once_they_have_replied(home, first, out):
     assert again.results == first.results
 
 
+def test_deleted_replies_that_were_half_rewritten_are_not_taken_for_whole(home, first, out, monkeypatch):
+    def interrupted(model, corpus, replies, **settings):
+        replies.touch()
+        raise KeyboardInterrupt
+
+    (out / "work" / f"{first.work[1]['key']}.jsonl").unlink()
+    monkeypatch.setattr("bodeb.api.generate", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        study(home / "first.toml", out)
+    assert pending(study(home / "first.toml", out, dry_run=True))["generate"] == 1
+
+
 def test_a_failed_cell_is_reported_and_tried_again(variant, home, out, tmp_path, capsys):
     recipe = variant(f"only_systems = ['late', 'plain']\nsystems.late.model = '{tmp_path / 'late'}'")
     with pytest.raises(SystemExit, match="1"):
@@ -185,6 +199,12 @@ def test_a_folder_stands_in_for_a_system_and_for_those_that_share_its_model(vari
     assert [each["response"] for each in replies] == expected
     notes = done.results["variant"]["tables"]["chats"]["notes"]
     assert "A model folder stands in for the recipe's own in: plain, temperature=0.5, temperature=1." in notes
+
+
+def test_a_converted_system_keeps_its_stand_in_when_its_base_has_one_too(variant, home, first, trained):
+    recipe = variant('only_systems = ["noisy"]\nsystems.noisy = { like = "plain", convert = {} }')
+    models = {"noisy": trained("gpt2"), "plain": home / "base"}
+    assert pending(study(recipe, home / "out", models=models, dry_run=True)) == {"generate": 1, "score": 1}
 
 
 def test_the_table_without_leaks_has_the_same_replies_less_the_leaked(variant, home, out, tmp_path):

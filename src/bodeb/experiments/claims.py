@@ -1,8 +1,10 @@
 """A verdict on each claim, from the intervals of the differences that it asserts."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -13,7 +15,7 @@ from bodeb.experiments.recipe import Check, Claim
 from bodeb.experiments.rows import rows_named
 from bodeb.scoring.measurement import defined
 
-Outcome = Literal["holds", "fails", "inconclusive", "not measured"]
+Outcome = Literal["holds", "fails", "no difference found", "inconclusive", "not measured"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Verdict:
     verdict: Literal["reproduced", "not reproduced", "not testable"]
     reason: str
     findings: list[Finding]
+    caveats: tuple[str, ...] = ()
 
 
 def outcome_of(relation: str, gap: Estimate, tolerance: float, published: float | None) -> Outcome:
@@ -54,27 +57,29 @@ def outcome_of(relation: str, gap: Estimate, tolerance: float, published: float 
         holds, fails = -tolerance <= low and high <= tolerance, low > tolerance or high < -tolerance
     elif relation == "at-least":
         holds, fails = low >= -tolerance and high >= 0, high < 0
-    else:
+    elif low <= 0 <= high:
         # An interval that holds both no effect and the paper's effect is no evidence against the paper.
-        holds, fails = low > 0, published is None or not 0 < sign * published <= high
+        return "inconclusive" if published and 0 < sign * published <= high else "no difference found"
+    else:
+        holds, fails = low > 0, True
     return "holds" if holds else "fails" if fails else "inconclusive"
 
 
 def verdict_on(name: str, claim: Claim, table: str, findings: list[Finding], obstacle: str | None) -> Verdict:
     deciding = [each for each in findings if each.decides]
-    counts = {kind: sum(each.outcome == kind for each in deciding) for kind in ("fails", "inconclusive")}
+    counts = Counter(each.outcome for each in deciding)
     missing = next((each.remark for each in deciding if each.outcome == "not measured"), None)
     found = Verdict(name, claim.says, table, "not testable", "", findings)
     if obstacle:
         return replace(found, reason=obstacle)
-    if counts["fails"]:
-        reason = f"{counts['fails']} of {len(deciding)} comparisons did not show it."
+    if against := counts["fails"] + counts["no difference found"]:
+        reason = f"Comparisons that did not show it: {against} of {len(deciding)}."
         return replace(found, verdict="not reproduced", reason=reason)
     if missing:
         return replace(found, reason=missing)
     if counts["inconclusive"]:
         return replace(
-            found, reason=f"{counts['inconclusive']} of {len(deciding)} intervals are too wide to tell."
+            found, reason=f"Intervals too wide to tell: {counts['inconclusive']} of {len(deciding)}."
         )
     return replace(found, verdict="reproduced", reason="Every interval supports it.")
 
@@ -96,8 +101,14 @@ class Judge:
             yield verdict_on(name, claim, "", [], stated or lack)
         for tables in groups:
             findings = [each for check in claim.checks for each in self._findings(check, tables)]
-            obstacle = stated or self._undertrained(claim, tables)
-            yield verdict_on(name, claim, " less ".join(table.name for table in tables), findings, obstacle)
+            short, shared_short, converted = self._standing(claim, tables)
+            obstacle = stated or (f"Not at a validation plateau: {', '.join(short)}." if short else None)
+            verdict = verdict_on(name, claim, " less ".join(each.name for each in tables), findings, obstacle)
+            caveats = {
+                "The rows share one model, which is not known to be at its plateau.": shared_short,
+                "Noise was added after training.": converted,
+            }
+            yield replace(verdict, caveats=tuple(text for text, applies in caveats.items() if applies))
 
     def _rivals(self, check: Check) -> list[str]:
         """`than`, with sweeps spelt out."""
@@ -107,17 +118,21 @@ class Judge:
         ]
         return [name for name in named if name != check.system] or check.than
 
-    def _undertrained(self, claim: Claim, tables: list[Evidence]) -> str | None:
-        """Rows that share one trained model are equally far from its plateau, and so may be compared."""
-        if not self._plan.recipe.needs_plateau:
-            return None
-        short = set()
-        for table, check in ((table, check) for table in tables for check in claim.checks):
+    def _standing(self, claim: Claim, tables: list[Evidence]) -> tuple[list[str], bool, bool]:
+        """The separately trained rows that are short of a plateau; whether a model that all the rows share is,
+        which favours none of them; and whether any row has noise that it was not trained with."""
+        short: set[str] = set()
+        shared_short = converted = False
+        for table, check in product(tables, claim.checks):
             cells = self._plan.cells[table.corpus]
             rows = {check.system, *self._rivals(check)} & table.seeds[0].systems.keys() & cells.keys()
+            unlevel = rows & self._unlevel[table.corpus] if self._plan.recipe.needs_plateau else set()
             if len({cells[row][0].origin for row in rows}) > 1:
-                short |= rows & self._unlevel[table.corpus]
-        return f"Not at a validation plateau: {', '.join(sorted(short))}." if short else None
+                short |= unlevel
+            else:
+                shared_short |= bool(unlevel) and len(rows) > 1
+            converted |= any(cells[row][0].latest("convert") for row in rows)
+        return sorted(short), shared_short, converted
 
     def _findings(self, check: Check, tables: list[Evidence]) -> Iterator[Finding]:
         rivals = self._rivals(check)
@@ -135,7 +150,8 @@ class Judge:
             if check.at_equal is None:
                 return score(blank.metric, others[0])
             curve = sorted((score(check.at_equal, other), score(blank.metric, other)) for other in others)
-            return float(np.interp(score(check.at_equal, check.system), *zip(*curve, strict=True)))
+            along, heights = zip(*curve, strict=True)
+            return float(np.interp(score(check.at_equal, check.system), along, heights))
 
         def gap(score: Score) -> float:
             return score(blank.metric, check.system) - rival(score)
@@ -147,7 +163,7 @@ class Judge:
             math.hypot(first.margin, *(each.margin for each in second)),
         )
         in_paper, *in_second = (gap(self._published(table.corpus)) for table in tables)
-        published = defined(round(in_paper - sum(in_second), 6))
+        published = defined(round(in_paper - sum(in_second), 4))
         tolerance = check.within * abs(tables[0].mean(rival))
         return replace(
             blank,

@@ -95,7 +95,8 @@ class Evidence:
             cells[name] = Cell(
                 each.value,
                 defined(each.margin),
-                *map(defined, ends),
+                defined(ends[0]),
+                defined(ends[1]),
                 significant=self._always_differs(metric, name),
                 best=name in best and len(best) < len(rivals),
             )

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
-from matplotlib.figure import Figure
+import numpy as np
+from matplotlib.figure import Figure, SubplotParams
 
 from bodeb.corpus.entropy import plot_entropy
 from bodeb.experiments.gathering import top_k_search
@@ -29,7 +30,7 @@ _STYLE: Any = {
     "legend.frameon": False,
     "legend.fontsize": "small",
 }
-_MOST_PANELS = 8
+_MOST_PANELS = 9
 
 
 def draw_all(
@@ -63,12 +64,16 @@ def _figures(plan: Plan, document: Table, tables: Mapping[str, Comparison]) -> I
             yield f"Scores against {key} on {name}", _sweep(comparison, key, sweeps)
     for corpus, systems in document["systems"].items():
         firsts = {name: system["seeds"][0] for name, system in systems.items()}
-        # Rows that share a model share its curve, which takes the first one's name.
-        names = {model["model"]: name for name, model in reversed(firsts.items())}
+        # Rows that share a model share its curve. It is named for the first that has no noise added.
+        owners: dict[str, str] = {}
+        for name in sorted(firsts, key=lambda name: _is_converted(firsts[name])):
+            owners.setdefault(firsts[name]["model"], name)
         curves = {
-            name: [(point["tokens"], point["perplexity"]) for point in model["curve"][1:]]
-            for name, model in firsts.items()
-            if len(model["curve"]) > 2 and names[model["model"]] == name
+            name + ", before its noise" * _is_converted(firsts[name]): [
+                (point["tokens"], point["perplexity"]) for point in firsts[name]["curve"][1:]
+            ]
+            for name in owners.values()
+            if len(firsts[name]["curve"]) > 2
         }
         if curves:
             yield (
@@ -84,17 +89,31 @@ def _figures(plan: Plan, document: Table, tables: Mapping[str, Comparison]) -> I
             yield f"Top-k search on {corpus}", _lines(curves, "k (0 keeps every token)", "Validation BLEU-2")
 
 
-def _looks() -> Iterator[dict[str, str]]:
+def _is_converted(model: Table) -> bool:
+    return any(step["step"] == "convert" for step in model["steps"])
+
+
+def _looks() -> Iterator[dict[str, Any]]:
     return cycle({"color": colour, "marker": marker} for marker in "os^D" for colour in COLOURS)
+
+
+def _figure(across: float, up: float, *, legend: bool) -> Figure:
+    """With this many inches for the axes. The margins are fixed, since fitting them doubles the time to draw."""
+    width, height = 0.9 + across + (2.5 if legend else 0.3), 0.6 + up + 0.5
+    margins = SubplotParams(
+        0.9 / width, 0.6 / height, (0.9 + across) / width, (0.6 + up) / height, 0.36, 0.32
+    )
+    return Figure((width, height), subplotpars=margins)
 
 
 def _legend(figure: Figure, axes: Any, names: list[str]) -> None:
     handles = axes.containers or axes.lines
-    figure.legend(handles, map(printable, names), loc="outside right center")
+    short = [printable(name if len(name) < 32 else f"…{name[-30:]}") for name in names]
+    figure.legend(handles, short, loc="center left", bbox_to_anchor=(figure.subplotpars.right, 0.5))
 
 
 def _trade_off(comparison: Comparison, across: str, up: str) -> Figure:
-    figure = Figure(figsize=(8, 4.6), layout="constrained")
+    figure = _figure(5.6, 4.0, legend=True)
     axes, names = figure.subplots(), []
     for (name, system), look in zip(comparison.systems.items(), _looks(), strict=False):
         x, y = system.scores[across], system.scores[up]
@@ -121,14 +140,16 @@ def _sweep(comparison: Comparison, key: str, sweeps: Mapping[str, list[tuple[flo
     metrics = comparison.defined_metrics[:_MOST_PANELS]
     columns = min(len(metrics), 3 if len(metrics) > 4 else 2)
     lines = -(-len(metrics) // columns)
-    figure = Figure(figsize=(3.2 * columns + 1, 2.5 * lines + 0.4), layout="constrained")
+    figure = _figure(3.3 * columns - 0.8, 2.5 * lines - 0.5, legend=len(sweeps) > 1)
     values = [value for points in sweeps.values() for value, _ in points]
     for number, metric in enumerate(metrics, 1):
         axes = figure.add_subplot(lines, columns, number)
         for points, look in zip(map(sorted, sweeps.values()), _looks(), strict=False):
             cells = [(value, comparison.systems[name].scores[metric]) for value, name in points]
-            known = [(value, cell.value, cell.margin or 0) for value, cell in cells if cell.value is not None]
-            axes.errorbar(*(zip(*known, strict=True) if known else ([], [])), markersize=4, capsize=2, **look)
+            found = np.array(
+                [(value, cell.value, cell.margin) for value, cell in cells], float
+            )  # None is NaN
+            axes.errorbar(found[:, 0], found[:, 1], found[:, 2], markersize=4, capsize=2, **look)
         axes.set(xlabel=key, ylabel=METRICS[metric].label)
         if min(values) > 0 and max(values) / min(values) > 20:
             axes.set_xscale("log")
@@ -142,7 +163,7 @@ def _sweep(comparison: Comparison, key: str, sweeps: Mapping[str, list[tuple[flo
 def _lines(
     curves: Mapping[str, list[tuple[float, float]]], across: str, up: str, log: bool = False
 ) -> Figure:
-    figure = Figure(figsize=(8, 4.6), layout="constrained")
+    figure = _figure(5.6, 4.0, legend=True)
     axes = figure.subplots()
     for points, look in zip(curves.values(), _looks(), strict=False):
         axes.plot(*zip(*points, strict=True), markersize=3, **look)

@@ -52,6 +52,10 @@ def tables_of(plan: Plan, corpus: str, workspace: Workspace) -> Iterator[Evidenc
             )
 
 
+def source_of(corpus: Corpus) -> str:
+    return Path(corpus.name).name or corpus.name
+
+
 def _unleaked(corpus: Corpus, split: str) -> set[tuple[str | None, int]]:
     strict = Corpus(corpus.name, corpus.store, corpus.options.model_copy(update={"exclude_leaks": True}))
     return {(dialogue.id, position) for dialogue in strict.dialogues(split) for position in dialogue.replies}
@@ -75,8 +79,8 @@ def _compared(plan: Plan, corpus: str, replies: dict[str, list[Reply]]) -> Compa
             f'A figure marked "paper" was published in {plan.recipe.paper or "the paper"}, for its own models, '
             "data and judges. It was not measured here."
         )
-    if corpus in plan.stand_in_corpora:
-        notes.append(f"A local copy or stand-in was given for {corpus}.")
+    if Path(source := source_of(plan.corpora[corpus])).stem != corpus:
+        notes.append(f"What is called {corpus} here was read from {source}.")
     if converted := [row for row in replies if plan.cells[corpus][row][0].latest("convert")]:
         notes.append(f"Noise was added after training, not trained with, in: {', '.join(converted)}.")
     if replaced := [row for row in replies if "stands_in_for" in plan.cells[corpus][row][0].origin.settings]:

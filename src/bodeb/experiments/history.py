@@ -1,6 +1,7 @@
 """How a model was trained, and whether its validation perplexity had levelled off."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,21 +11,24 @@ from bodeb.experiments.recipe import Table
 from bodeb.models.folder import read_card
 from bodeb.training.destination import LOG
 
-_BUDGETS = ("max_steps", "minutes", "epochs")
+_BUDGETS = (("max_steps", "step"), ("minutes", "minutes"), ("epochs", "epochs"))
 
 
 def model_record(folder: Path) -> Table:
     """Empty for a model that bodeb did not make."""
     if (card := read_card(folder)) is None:
         return {}
-    lines = (folder / LOG).read_text().splitlines() if (folder / LOG).is_file() else []
+    log = folder / LOG
+    try:
+        lines = [json.loads(line) for line in log.read_bytes().splitlines()] if log.is_file() else []
+        curve = [{key: line[key] for key in ("tokens", "epochs", "perplexity")} for line in lines]
+        spent = [lines[-1][key] >= (card.settings.get(flag) or math.inf) for flag, key in _BUDGETS if lines]
+    except (ValueError, KeyError, TypeError):
+        curve, spent = [], []  # a model with a damaged log still replies; its plateau is unknown
     return {
-        "method": card.method,
         "corpus_fingerprint": card.corpus_fingerprint,
-        "ran_until_level": bool(card.settings.get("patience")) and not any(map(card.settings.get, _BUDGETS)),
-        "curve": [
-            {key: json.loads(line)[key] for key in ("tokens", "epochs", "perplexity")} for line in lines
-        ],
+        "ran_until_level": bool(card.settings.get("patience")) and not any(spent),
+        "curve": curve,
     }
 
 

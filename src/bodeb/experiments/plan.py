@@ -10,7 +10,7 @@ from bodeb.corpus.encoding import sha256_of
 from bodeb.errors import BodebError
 from bodeb.experiments.recipe import Recipe, Table, grouped, require_known
 from bodeb.experiments.recipe_files import read_recipe
-from bodeb.experiments.rows import Row, Step, all_rows, chosen_rows, rows_named
+from bodeb.experiments.rows import Row, Step, all_rows, chosen_rows, names_of, rows_named
 from bodeb.scoring.catalog import choose_metrics
 from bodeb.scoring.options import ScoreOptions
 from bodeb.seeds import derive_seed
@@ -51,7 +51,6 @@ class Plan:
     scale: str | None
     recipe: Recipe
     corpora: dict[str, Corpus]
-    stand_in_corpora: list[str]
     rows: dict[str, Row]
     cells: dict[str, dict[str, list[Job]]]
     """By corpus and row, each seed's last job."""
@@ -78,7 +77,7 @@ def make_plans(
         prefix + name
         for recipe, rows in recipes.values()
         for prefix in ("", *(f"{corpus}/" for corpus in recipe.corpora))
-        for name in [*recipe.systems, *(row.name for row in rows)]
+        for name in names_of(rows)
     ]
     require_known(models, dict.fromkeys(names), "system", "--model")
     planner = _Planner(corpora)
@@ -112,7 +111,7 @@ class _Planner:
         self._corpus_stand_ins = corpus_stand_ins
         self._opened: dict[object, Corpus] = {}
         self._digests: dict[str, str] = {}
-        self._replaced: dict[str, Job] = {}
+        self._replaced: dict[Job, Job] = {}
 
     def admit_stand_ins(self, path: Path, recipe: Recipe, rows: list[Row], models: Mapping[str, str]) -> None:
         """A folder replaces the job that makes a system's model, so all that share the model get it too."""
@@ -126,10 +125,9 @@ class _Planner:
                     raise BodebError(f"--model {wanted}: {folder} is not a model folder. Check the path.")
                 for row in rows_named(rows, wanted.removeprefix(f"{name}/")):
                     for seed in recipe.seeds:
-                        maker = self._replying(row, corpus, seed, "").latest(*_MAKES_THE_MODEL)
+                        maker = self._as_written(row, corpus, seed, "").latest(*_MAKES_THE_MODEL)
                         assert maker is not None
-                        replaced = maker.settings.get("stands_in_for", maker.key)
-                        self._replaced[replaced] = self._given(folder, corpus, stands_in_for=replaced)
+                        self._replaced[maker] = self._given(folder, corpus, stands_in_for=maker.key)
 
     def plan(self, path: Path, scale: str | None, recipe: Recipe, rows: list[Row]) -> Plan:
         comparing, scoring = grouped(recipe.compare, "compare", CompareOptions, ScoreOptions)
@@ -150,9 +148,8 @@ class _Planner:
             }
             for name in corpora
         }
-        stand_ins = [name for name in corpora if name in self._corpus_stand_ins]
         by_name = {row.name: row for row in chosen}
-        return Plan(path.stem, scale, recipe, corpora, stand_ins, by_name, cells, comparing, scoring)
+        return Plan(path.stem, scale, recipe, corpora, by_name, cells, comparing, scoring)
 
     def _corpora(self, path: Path, recipe: Recipe) -> dict[str, Corpus]:
         corpora = {}
@@ -165,10 +162,21 @@ class _Planner:
             corpora[name] = self._opened[source, reading]
         return corpora
 
+    def _as_written(self, row: Row, corpus: Corpus, seed: int, label: str) -> Job:
+        return self._chained(
+            self._given(row.model, corpus) if row.model else None, row.steps, corpus, seed, label
+        )
+
     def _replying(self, row: Row, corpus: Corpus, seed: int, label: str) -> Job:
-        job = self._given(row.model, corpus) if row.model else None
-        job = job and self._replaced.get(job.key, job)
-        for step in row.steps:
+        """The row's steps, from the last one that has a stand-in."""
+        written = self._as_written(row, corpus, seed, label)
+        for later, job in enumerate(reversed(written.chain)):
+            if job in self._replaced:
+                return self._chained(self._replaced[job], row.steps[-later:], corpus, seed, label)
+        return written
+
+    def _chained(self, job: Job | None, steps: list[Step], corpus: Corpus, seed: int, label: str) -> Job:
+        for step in steps:
             job = self._job(step, label, corpus, seed, job)
         assert job is not None
         return job
@@ -181,8 +189,7 @@ class _Planner:
         if "method" in effective:  # other rows may share the model, so say what it is
             label = f"{effective['method']}, for {label}"
         digest = derive_seed(step.kind, corpus.fingerprint, sorted(effective.items()), needs and needs.key)
-        job = Job(f"{step.kind}-{digest:016x}", step.kind, label, corpus, {**step.settings, **seeded}, needs)
-        return self._replaced.get(job.key, job)
+        return Job(f"{step.kind}-{digest:016x}", step.kind, label, corpus, {**step.settings, **seeded}, needs)
 
     def _given(self, model: str, corpus: Corpus, **settings: str) -> Job:
         key = f"given-{derive_seed(self._identity(model), corpus.fingerprint):016x}"

@@ -10,7 +10,7 @@ from bodeb.experiments import figures, write_up
 from bodeb.experiments.claims import Judge, Verdict, verdict_on
 from bodeb.experiments.entropy import entropy_curves, flattening
 from bodeb.experiments.evidence import Evidence
-from bodeb.experiments.gathering import describe_model, finished_cells, tables_of
+from bodeb.experiments.gathering import describe_model, finished_cells, source_of, tables_of
 from bodeb.experiments.plan import Plan
 from bodeb.experiments.recipe import Table
 from bodeb.experiments.runner import every_job
@@ -95,7 +95,7 @@ def write_results(plan: Plan, workspace: Workspace, out: Path) -> Table:
 
 def _key(plan: Plan, workspace: Workspace) -> str:
     jobs = [(job.key, workspace.record(job)) for job in every_job(plan.last_jobs())]
-    corpora = [(corpus.fingerprint, name in plan.stand_in_corpora) for name, corpus in plan.corpora.items()]
+    corpora = [(corpus.fingerprint, source_of(corpus)) for corpus in plan.corpora.values()]
     return f"{derive_seed(plan.recipe.model_dump(mode='json'), corpora, jobs, versions()):016x}"
 
 
@@ -105,7 +105,7 @@ def _file_name(title: str) -> str:
 
 def _findings(plan: Plan, workspace: Workspace, tables: list[Evidence]) -> Table:
     recipe = plan.recipe
-    systems = {
+    systems: dict[str, dict[str, Table]] = {
         corpus: {
             row: {
                 "note": plan.rows[row].note,
@@ -133,7 +133,7 @@ def _findings(plan: Plan, workspace: Workspace, tables: list[Evidence]) -> Table
         "corpora": {
             name: {
                 "fingerprint": corpus.fingerprint,
-                "stand_in": name in plan.stand_in_corpora,
+                "source": source_of(corpus),
                 "reading": corpus.options.model_dump(exclude_defaults=True),
                 "dialogues": {split: len(corpus.rows(split)) for split in corpus.splits},
             }

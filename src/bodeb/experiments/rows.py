@@ -45,7 +45,9 @@ def all_rows(recipe: Recipe) -> list[Row]:
     defaults = {"train": recipe.train, "generate": recipe.generate}
     for kind, values in defaults.items():
         _check_keys(values, kind, kind)
-    rows = [row for name in recipe.systems for row in _rows(name, merged(defaults, _inherited(recipe, name)))]
+    tables = {name: merged(defaults, _inherited(recipe, name)) for name in recipe.systems}
+    # A name with a leading underscore is only there for others to be `like`, and need not be whole.
+    rows = [row for name, table in tables.items() if not name.startswith("_") for row in _rows(name, table)]
     for row in rows:
         require_known(row.corpora or [], recipe.corpora, "corpus", f"systems.{row.system}.corpora")
     _check_references(recipe, rows)
@@ -57,13 +59,14 @@ def rows_named(rows: Iterable[Row], name: str) -> list[Row]:
     return [row for row in rows if name in (row.name, row.system)]
 
 
+def names_of(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in (row.system, row.name)))
+
+
 def chosen_rows(recipe: Recipe, rows: list[Row]) -> list[Row]:
-    """Systems whose names start with an underscore are only there for others to be `like`."""
     if recipe.only_systems is None:
-        return [row for row in rows if not row.system.startswith("_")]
-    require_known(
-        recipe.only_systems, [*recipe.systems, *(row.name for row in rows)], "system", "only_systems"
-    )
+        return rows
+    require_known(recipe.only_systems, names_of(rows), "system", "only_systems")
     return list({row.name: row for name in recipe.only_systems for row in rows_named(rows, name)}.values())
 
 
@@ -74,7 +77,10 @@ def _inherited(recipe: Recipe, name: str, heirs: tuple[str, ...] = ()) -> Table:
     own = recipe.systems[name]
     for key in own.keys() - SystemEntry.model_fields.keys():
         _refuse_misplaced(key, place)
-    if (parent := checked(SystemEntry, own, place).like) is None:
+    entry = checked(SystemEntry, own, place)
+    for step in STEP_SETTINGS.keys() & own.keys():
+        _check_keys(own[step], step, f"{place}.{step}")
+    if (parent := entry.like) is None:
         return own
     require_known([parent], recipe.systems, "system", f"{place}.like")
     return merged(_inherited(recipe, parent, (*heirs, name)), own)
@@ -109,6 +115,7 @@ def _steps(entry: SystemEntry, place: str) -> list[Step]:
     tables = {kind: values for kind in STEP_SETTINGS if (values := getattr(entry, kind)) is not None}
     for kind, values in tables.items():
         _check_keys(values, kind, f"{place}.{kind}")
+        grouped(values, f"{place}.{kind}", *STEP_SETTINGS[kind])
     if entry.model:
         tables = {kind: values for kind, values in tables.items() if kind not in ("blank", "train")}
     bayes = tables.pop("bayes")
@@ -132,7 +139,7 @@ def _check_keys(values: Table, step: str, place: str) -> None:
     own = {key for kind in STEP_SETTINGS[step] for key in kind.model_fields}
     for key in values.keys() - own:
         _refuse_misplaced(key, place)
-    grouped(values, place, *STEP_SETTINGS[step])
+    require_known(values, sorted(own), "key", place)
 
 
 def _refuse_misplaced(key: str, place: str) -> None:
@@ -145,7 +152,7 @@ def _check_references(recipe: Recipe, rows: list[Row]) -> None:
     def require_systems(names: Iterable[str], place: str) -> None:
         # A scale may sweep other values than those that the paper reports, or that a claim names.
         stems = tuple(row.name.partition("=")[0] + "=" for row in rows if row.swept)
-        require_known((name for name in names if not name.startswith(stems)), recipe.systems, "system", place)
+        require_known((name for name in names if not name.startswith(stems)), names_of(rows), "system", place)
 
     require_known(recipe.published, recipe.corpora, "corpus", "published")
     for corpus, systems in recipe.published.items():

@@ -1,5 +1,6 @@
 """Run jobs until each is done or has failed, beside any other process that is doing the same."""
 
+import gc
 import time
 import traceback
 from collections.abc import Container, Iterable, Sequence
@@ -14,6 +15,7 @@ from bodeb.experiments.workspace import Workspace
 from bodeb.terminal import log
 
 _SECONDS_BETWEEN_LOOKS = 1.0
+_SECONDS_OF_A_LARGE_JOB = 10
 
 
 def every_job(last_jobs: Iterable[Job]) -> list[Job]:
@@ -71,6 +73,7 @@ class Runner:
 
     def _attempt(self, job: Job) -> None:
         log.info(f"{job.kind.capitalize()}: {job.label}")
+        self._workspace.begin(job)
         started = time.monotonic()
         try:
             record = perform(job, self._workspace)
@@ -81,5 +84,6 @@ class Runner:
             return
         seconds = time.monotonic() - started
         self._workspace.finish(job, {"label": job.label, "seconds": round(seconds, 1), **record})
-        if seconds >= 60:
+        if seconds >= _SECONDS_OF_A_LARGE_JOB:
             log.info(f"That took {duration(seconds)}.")
+            gc.collect()  # a network's reference cycles would keep it in memory beside the next one

@@ -57,9 +57,13 @@ class Workspace:
         (self.folder / "locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.folder / "locks" / name)
 
+    def begin(self, job: Job) -> None:
+        """The record of an output that was deleted must not vouch for a half-made successor."""
+        for ending in ("done", "failed"):
+            (self.folder / f"{job.key}.{ending}.json").unlink(missing_ok=True)
+
     def finish(self, job: Job, record: Table) -> None:
         write_text(self.folder / f"{job.key}.done.json", json.dumps(record, indent=2) + "\n")
-        (self.folder / f"{job.key}.failed.json").unlink(missing_ok=True)
 
     def fail(self, job: Job, error: str, trace: str) -> None:
         record = {"error": error, "attempt": uuid.uuid4().hex, "traceback": trace}

@@ -72,8 +72,10 @@ def _claims(verdicts: list[Table]) -> Iterator[str]:
     if not verdicts:
         return
     yield "## Claims"
-    keys = ("says", "table", "verdict", "reason")
-    yield _table(["Claim", "On", "Verdict", "Why"], ([each[key] for key in keys] for each in verdicts))
+    yield _table(
+        ["Claim", "On", "Verdict", "Why"],
+        ([v["says"], v["table"], v["verdict"], " ".join([v["reason"], *v["caveats"]])] for v in verdicts),
+    )
     measured: dict[str, list[list[str]]] = {}
     for verdict in verdicts:
         for finding in verdict["findings"]:
@@ -161,12 +163,12 @@ def _plateau(plateau: Table | None) -> list[str]:
 def _record(document: Table) -> Iterator[str]:
     yield "## Record"
     yield _table(
-        ["Corpus", "Dialogues", "Given on the command line", "Fingerprint"],
+        ["Corpus", "Dialogues", "Read from", "Fingerprint"],
         (
             [
                 name,
                 ", ".join(f"{count:,} {split}" for split, count in corpus["dialogues"].items()),
-                "yes" if corpus["stand_in"] else "no",
+                corpus["source"],
                 corpus["fingerprint"][:16],
             ]
             for name, corpus in document["corpora"].items()

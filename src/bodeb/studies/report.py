@@ -15,7 +15,7 @@ from bodeb.scoring.catalog import METRICS, format_score
 from bodeb.studies import plots
 from bodeb.studies.comparison import Comparison
 from bodeb.studies.controls import CONTROLS
-from bodeb.studies.tables import caption, heading
+from bodeb.studies.tables import as_published, caption, heading
 
 # Okabe and Ito's colours and two more, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b5cd6", "#8c6d31")
@@ -41,6 +41,7 @@ def html(comparison: Comparison) -> str:
         controls=CONTROLS,
         metrics=METRICS,
         heading=heading,
+        as_published=as_published,
         has_scores=lambda system, names: any(system.scores[name].value is not None for name in names),
         number=format_score,
         frame=plots,

@@ -43,6 +43,12 @@ def heading(metric: str) -> str:
     return f"{METRICS[metric].label} {ARROWS[METRICS[metric].best]}".strip()
 
 
+def as_published(metric: str, system: System) -> str:
+    """With every digit that the paper gave."""
+    usual = format_score(metric, system.published[metric])
+    return usual if float(usual) == system.published[metric] else f"{system.published[metric]:g}"
+
+
 def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", _one_line(text))
 
@@ -56,7 +62,7 @@ def markdown(comparison: Comparison) -> str:
         cell = system.scores[metric]
         value = format_score(metric, cell.value)
         spread = "" if cell.margin is None else f" ±{format_score(metric, cell.margin)}"
-        paper = f" (paper {system.published[metric]:g})" if metric in system.published else ""
+        paper = f" (paper {as_published(metric, system)})" if metric in system.published else ""
         return (f"**{value}**" if cell.best else value) + spread + (r"\*" if cell.significant else "") + paper
 
     metrics = comparison.defined_metrics

@@ -148,6 +148,15 @@ def test_plateau(perplexities, epochs, gain, reached):
     assert (found.late_gain, found.reached) == (pytest.approx(gain), reached)
 
 
+def test_a_good_first_phase_does_not_hide_that_the_last_is_still_improving():
+    points = [(900, "likelihood"), (20, "likelihood"), (20, "likelihood"), (50, "latent"), (40, "latent")]
+    curve = [
+        {"tokens": at, "epochs": at, "perplexity": p, "phase": phase} for at, (p, phase) in enumerate(points)
+    ]
+    found = plateau_of({"curve": curve, "ran_until_level": False}, 0.05)
+    assert (found.perplexity, found.late_gain, found.reached) == (40, pytest.approx(0.2), False)
+
+
 def test_chunks_flatten_entropy_only_where_position_matters():
     def corpus(opening):
         random = np.random.default_rng(0)

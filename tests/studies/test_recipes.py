@@ -3,6 +3,8 @@
 import json
 import re
 import socket
+import subprocess
+import sys
 
 import pytest
 import tiny
@@ -90,6 +92,22 @@ def test_at_cpu_scale_the_systems_that_a_claim_compares_get_equal_tokens(sample)
         for check in claim.checks
     ]
     assert {len(each) for each in budgets if each} == {1}
+
+
+def test_a_dry_run_lists_the_work_without_torch_and_writes_nothing(tmp_path):
+    arguments = [
+        "study",
+        "bodeb-temperature",
+        "--scale",
+        "smoke",
+        "--out",
+        str(tmp_path / "out"),
+        "--dry-run",
+    ]
+    code = f"import sys; sys.modules['torch'] = None; from bodeb.cli.main import main; main({arguments})"
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "15 of 15 jobs to do: about" in printed  # one base, training and conversion; six rows of two jobs
+    assert not (tmp_path / "out").exists()
 
 
 SYSTEM = '[systems.a]\ntrain.method = "finetune"\n'

@@ -8,7 +8,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.figure import Figure, SubplotParams
+from matplotlib.figure import Figure
 
 from bodeb.corpus.entropy import plot_entropy
 from bodeb.experiments.gathering import top_k_search
@@ -78,7 +78,9 @@ def _figures(plan: Plan, document: Table, tables: Mapping[str, Comparison]) -> I
         if curves:
             yield (
                 f"Training on {corpus}",
-                _lines(curves, "Training tokens", "Validation perplexity", log=True),
+                _lines(
+                    curves, "Training tokens", "Validation perplexity, each in its own vocabulary", log=True
+                ),
             )
         curves = {
             name: [(trial["top_k"], trial["bleu2"] or 0) for trial in search["trials"]]
@@ -100,10 +102,9 @@ def _looks() -> Iterator[dict[str, Any]]:
 def _figure(across: float, up: float, *, legend: bool) -> Figure:
     """With this many inches for the axes. The margins are fixed, since fitting them doubles the time to draw."""
     width, height = 0.9 + across + (2.5 if legend else 0.3), 0.6 + up + 0.5
-    margins = SubplotParams(
-        0.9 / width, 0.6 / height, (0.9 + across) / width, (0.6 + up) / height, 0.36, 0.32
-    )
-    return Figure((width, height), subplotpars=margins)
+    figure = Figure((width, height))
+    figure.subplots_adjust(0.9 / width, 0.6 / height, (0.9 + across) / width, (0.6 + up) / height, 0.4, 0.32)
+    return figure
 
 
 def _legend(figure: Figure, axes: Any, names: list[str]) -> None:

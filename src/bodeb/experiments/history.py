@@ -9,19 +9,23 @@ import numpy as np
 
 from bodeb.experiments.recipe import Table
 from bodeb.models.folder import read_card
-from bodeb.training.destination import LOG
 
 _BUDGETS = (("max_steps", "step"), ("minutes", "minutes"), ("epochs", "epochs"))
 
 
 def model_record(folder: Path) -> Table:
     """Empty for a model that bodeb did not make."""
+    from bodeb.training.destination import LOG  # it imports torch, which a dry run does without
+
     if (card := read_card(folder)) is None:
         return {}
     log = folder / LOG
     try:
         lines = [json.loads(line) for line in log.read_bytes().splitlines()] if log.is_file() else []
-        curve = [{key: line[key] for key in ("tokens", "epochs", "perplexity")} for line in lines]
+        curve = [
+            {key: line[key] for key in ("tokens", "epochs", "perplexity")} | {"phase": line.get("phase")}
+            for line in lines
+        ]
         spent = [lines[-1][key] >= (card.settings.get(flag) or math.inf) for flag, key in _BUDGETS if lines]
     except (ValueError, KeyError, TypeError):
         curve, spent = [], []  # a model with a damaged log still replies; its plateau is unknown
@@ -46,10 +50,13 @@ def plateau_of(record: Table, threshold: float) -> Plateau | None:
     """A short run also flattens as its learning rate falls, so it takes a whole pass to count as level."""
     if len(curve := record.get("curve", [])) < 2:
         return None
-    tokens = [point["tokens"] for point in curve]
-    # The untrained model is left out: a line drawn from it would pass far above the real curve.
-    best = np.minimum.accumulate([point["perplexity"] for point in curve[1:]])
-    halfway = np.interp(tokens[-1] / 2, tokens[1:], best, left=np.nan)
+    # Only the last phase makes the model that is kept. The untrained model is left out too: a line drawn
+    # from it would pass far above the real curve.
+    points = [point for point in curve[1:] if point.get("phase") == curve[-1].get("phase")]
+    tokens = [point["tokens"] for point in points]
+    best = np.minimum.accumulate([point["perplexity"] for point in points])
+    follows_a_phase = 1 < len(points) < len(curve) - 1
+    halfway = np.interp(tokens[-1] / 2, tokens, best, left=best[0] if follows_a_phase else np.nan)
     gain = None if np.isnan(halfway) else float(1 - best[-1] / halfway)
     is_level = gain is not None and gain <= threshold and curve[-1]["epochs"] >= 1
     return Plateau(

@@ -41,24 +41,24 @@ PROMPTS = [
 
 _ON_A_LM = {
     "base": "distilbert/distilgpt2",
-    "max_steps": 50,
+    "max_steps": 30,
     "context_limit": 64,
     "validation_tokens": 128,
     "importance_samples": 2,
 }
 # The steps give each about two minutes of one core.
 RUNS: dict[str, dict[str, Any]] = {
-    "transformer": {"max_steps": 600},
-    "gvt": {"max_steps": 600},
-    "svt": {"max_steps": 600},
-    "rl-transformer": {"max_steps": 600},
-    "hred": {"max_steps": 600},
-    "vhred": {"max_steps": 600},
-    "hredgan-u": {"max_steps": 400},
-    "hredgan-w": {"max_steps": 400},
+    "transformer": {"max_steps": 450},
+    "gvt": {"max_steps": 450},
+    "svt": {"max_steps": 450},
+    "rl-transformer": {"max_steps": 450},
+    "hred": {"max_steps": 450},
+    "vhred": {"max_steps": 450},
+    "hredgan-u": {"max_steps": 300},
+    "hredgan-w": {"max_steps": 300},
     "daim": {"max_steps": 500},
-    "aboots-u": {"max_steps": 400},
-    "aboots-w": {"max_steps": 400},
+    "aboots-u": {"max_steps": 300},
+    "aboots-w": {"max_steps": 300},
     "cvae": _ON_A_LM,
     "ua-cvae-m": _ON_A_LM | {"method": "ua-cvae", "variant": "m"},
     "ua-cvae-c": _ON_A_LM | {"method": "ua-cvae", "variant": "c"},
@@ -88,8 +88,7 @@ def each_nll(network: Baseline, prompts: list[list[int]], replies: list[list[int
 
 def unigram_nll(store: TokenStore, size: int, replies: list[list[int]]) -> float:
     """From the training replies' counts, each plus 0.1."""
-    text = store.span(0, store.total_tokens)
-    counts = np.bincount(text.ids[text.scored], minlength=size) + 0.1
+    counts = store.counts(size) + 0.1
     return float(-np.log(counts / counts.sum())[np.concatenate(replies)].sum())
 
 
@@ -161,7 +160,8 @@ def main() -> None:
     corpus, results = open_corpus(options.corpus, CorpusOptions(exclude_leaks=True)), {}
     for name in options.only:
         folder, stored = options.out / name, options.out / f"{name}.json"
-        flags, began = {"method": name, "device": options.device, **RUNS[name]}, time.process_time()
+        flags = {"method": name, "device": options.device, "validation_tokens": 2048, **RUNS[name]}
+        began = time.process_time()
         bodeb.train(corpus, folder, **flags)
         if not stored.exists() or stored.stat().st_mtime < (folder / "bodeb.json").stat().st_mtime:
             write_text(stored, json.dumps(measure(corpus, folder, flags), indent=1))

@@ -56,9 +56,7 @@ def test_a_reply_s_rank_is_the_discriminator_s_belief(build, method):
 def test_the_reply_given_is_the_candidate_that_the_discriminator_likes_best(
     tmp_path, sample, monkeypatch, method
 ):
-    folder = bodeb.train(
-        sample, tmp_path, method=method, width=16, max_steps=2, candidates=5, validation_tokens=50
-    )
+    folder = bodeb.train(sample, tmp_path, method=method, width=16, max_steps=2, validation_tokens=50)
     rank, ranked = AttentiveHred.rank, {}
 
     def spy(self, prompt, replies):
@@ -67,8 +65,8 @@ def test_the_reply_given_is_the_candidate_that_the_discriminator_likes_best(
         return scores
 
     monkeypatch.setattr(AttentiveHred, "rank", spy)
-    reply = bodeb.load(folder).reply("Hello", max_new_tokens=6)
-    assert len(ranked) == 5
+    reply = bodeb.load(folder).reply("Hello", max_new_tokens=6, temperature=1)
+    assert len(ranked) == 8
     assert reply == load_tokenizer(str(folder)).decode(max(ranked, key=ranked.get))
 
 

@@ -51,11 +51,11 @@ METHODS = {
     "rl-transformer": _baseline("rl_transformer.RlTransformer", *_SCRATCH),
     "hred": _baseline("hred.Hred", *_SCRATCH),
     "vhred": _baseline("vhred.Vhred", *_SCRATCH, *_LATENT, "pretraining"),
-    "hredgan-u": _baseline("hredgan.HredGanU", *_SCRATCH, "pretraining", "candidates"),
-    "hredgan-w": _baseline("hredgan.HredGanW", *_SCRATCH, "pretraining", "candidates"),
+    "hredgan-u": _baseline("hredgan.HredGanU", *_SCRATCH, "pretraining"),
+    "hredgan-w": _baseline("hredgan.HredGanW", *_SCRATCH, "pretraining"),
     "daim": _baseline("daim.Daim", *_SCRATCH, "pretraining"),
-    "aboots-u": _baseline("aboots.ABootsU", *_SCRATCH, "pretraining", "candidates"),
-    "aboots-w": _baseline("aboots.ABootsW", *_SCRATCH, "pretraining", "candidates"),
+    "aboots-u": _baseline("aboots.ABootsU", *_SCRATCH, "pretraining"),
+    "aboots-w": _baseline("aboots.ABootsW", *_SCRATCH, "pretraining"),
 }
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from bodeb.models.baselines.base import DISCRIMINATOR, GENERATOR, Baseline
+from bodeb.models.baselines.base import DISCRIMINATOR, GENERATOR, MEASURES, Baseline
 from bodeb.models.baselines.batch import Batch, History
 from bodeb.models.baselines.bound import bound
 from bodeb.models.processes import Processes
@@ -20,7 +20,6 @@ from bodeb.training.trainee import Measures, Stage
 PRETRAINING = "pretraining"
 # Burda et al.'s threshold on the variance of a unit's posterior mean.
 _ACTIVE_UNIT = 0.01
-_LOGGED = ("nll", "bag_of_words", "discriminator_accuracy")
 
 
 class BaselineLearner:
@@ -91,11 +90,9 @@ class BaselineLearner:
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
             torch.distributed.all_reduce(parameter.grad)
-        logged = self._processes.summed(*(name in totals for name in _LOGGED))
-        names = [name for name, somewhere in zip(_LOGGED, logged, strict=True) if somewhere]
-        return dict(
-            zip(names, self._processes.summed(*(totals.get(name, 0.0) for name in names)), strict=True)
-        )
+        # A process with no share of a small update has no measures of its own.
+        summed = zip(MEASURES, self._processes.summed(*(totals.get(n, 0.0) for n in MEASURES)), strict=True)
+        return {name: value for name, value in summed if name in totals or name == "nll"}
 
     def learn(self, sequences: list[Sequence], stage: Stage) -> Measures:
         measures = self.accumulate(sequences, stage)

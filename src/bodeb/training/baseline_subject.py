@@ -103,6 +103,7 @@ class BaselineSubject:
             network = build(
                 shape.model_copy(update={"vocabulary": self._vocabulary_size, "dropout": dropout}), self._own
             )
+            network.start_as_unigram_model(torch.from_numpy(store.counts(self._vocabulary_size)))
         else:
             stock = self._base.load(None, store, processes, hardware)
             if settings.dropout is not None:

@@ -21,6 +21,7 @@ from bodeb.terminal import progress_bar
 _CACHE_VERSION = 1
 _SCORED_BIT = 31
 _DIALOGUES_AT_ONCE = 512
+_TOKENS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,14 @@ class TokenStore:
     def span(self, start: int, end: int) -> Sequence:
         stored = np.asarray(self._tokens[start:end], np.int64)
         return Sequence(stored & ((1 << _SCORED_BIT) - 1), (stored >> _SCORED_BIT).astype(np.bool_))
+
+    def counts(self, vocabulary: int) -> NDArray[np.int64]:
+        """How often each id is scored."""
+        counts = np.zeros(vocabulary, np.int64)
+        for start in range(0, self.total_tokens, _TOKENS_AT_ONCE):
+            part = self.span(start, start + _TOKENS_AT_ONCE)
+            counts += np.bincount(part.ids[part.scored], minlength=vocabulary)
+        return counts
 
     def wrapped(self, start: int, end: int) -> NDArray[np.int64]:
         """The ids of a span, where the text's end is joined to its beginning."""

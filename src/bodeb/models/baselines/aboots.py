@@ -1,4 +1,4 @@
-"""A reconstruction of Olabiyi et al., "Adversarial Bootstrapping for Dialogue Model Training".
+"""A reconstruction of Olabiyi et al., "Adversarial Bootstrapping for Multi-turn Dialogue Model Training".
 
 With reference y, the generator's own sample s and discriminator Q, the generator minimises
 

@@ -42,11 +42,13 @@ class AttentiveHred(FromScratch):
     presets: ClassVar = {
         "small": Preset(
             Shape(widths=dict(zip(_PARTS, (96, 48, 96, 48, 128, 48), strict=True))),
-            SMALL | {"batch_replies": 48, "learning_rate": 4e-3, "pretraining": 0.7, "candidates": 8},
+            SMALL | {"learning_rate": 4e-3, "pretraining": 0.7},
+            candidates=8,
         ),
         "paper": Preset(
             Shape(widths=dict.fromkeys(_PARTS, 512), layers=3),
-            PAPER | {"learning_rate": 0.5, "batch_replies": 64, "pretraining": 0.0, "candidates": 64},
+            PAPER | {"learning_rate": 0.5, "batch_replies": 64, "pretraining": 0.0},
+            candidates=64,
             optimiser="sgd",
         ),
     }
@@ -64,6 +66,9 @@ class AttentiveHred(FromScratch):
         self.decoder = gru(embedding + noise_width + context + 2 * attention, width, shape)
         self.head = nn.Sequential(nn.Dropout(shape.dropout), nn.Linear(width, shape.vocabulary))
         self.discriminator = Discriminator(shape)
+
+    def output_biases(self) -> list[Tensor]:
+        return [self.head.get_parameter("1.bias")]
 
     def encode(self, histories: list[History], noise: Noise) -> State:
         context, _ = self.hierarchy(histories, self.embedding)

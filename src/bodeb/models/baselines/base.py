@@ -1,7 +1,7 @@
 """What every baseline is: a network that can be trained, scored, saved and made to speak."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -19,6 +19,7 @@ from bodeb.models.protocol import Stepper
 from bodeb.settings import Settings
 
 GENERATOR, DISCRIMINATOR = "generator", "discriminator"
+MEASURES = ("nll", "bag_of_words", "discriminator_accuracy")
 
 State = dict[str, Tensor]
 """Each tensor has a row for each reply. `NAME/mask` says which places along dimension 1 of `NAME/*` are filled."""
@@ -42,10 +43,11 @@ class Preset:
     """Defaults for training and baseline settings."""
     largest_gradient: float = 5.0
     optimiser: Literal["adam", "sgd"] = "adam"
+    candidates: int = 1
 
     def including(self, widths: dict[str, int], **flags: Any) -> "Preset":
         shape = self.shape.model_copy(update={"widths": self.shape.widths | widths})
-        return Preset(shape, self.flags | flags, self.largest_gradient, self.optimiser)
+        return replace(self, shape=shape, flags=self.flags | flags)
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,8 @@ class Reading:
 class Losses:
     by_side: dict[str, Tensor]
     """Each is minimised over that side's parameters alone. A side that is absent rests for this pass."""
-    measures: dict[str, Tensor] = field(default_factory=dict)
-    """For the log, averaged like the losses. `nll` is always among them."""
+    measures: dict[str, Tensor]
+    """For the log, averaged like the losses: `nll`, and any others of `MEASURES`."""
 
 
 def token_nll(logits: Tensor, texts: Texts) -> Tensor:
@@ -130,7 +132,7 @@ class Baseline(nn.Module, ABC):
 
     @property
     def candidates(self) -> int:
-        return self.settings.candidates or 1
+        return self.presets[self.settings.size].candidates
 
     @property
     def device(self) -> torch.device:

@@ -41,7 +41,7 @@ class Cvae(Baseline):
     presets: ClassVar = {
         "small": Preset(
             Shape(widths={"latent": 32, "gaussian": 128, "bag": 64}),
-            _FLAGS | {"batch_replies": 8, "validation_tokens": 1024},
+            _FLAGS | {"batch_replies": 8, "validation_tokens": 512},
             1.0,
         ),
         "paper": Preset(

@@ -95,7 +95,8 @@ class Generator(nn.Module):
 
     def soft_reply(self, begun: State, vectors: Tensor) -> Tensor:
         """(rows, length, embedding): a greedy reply that has a gradient, and zeros after its end."""
-        state, words = dict(begun), []
+        state = dict(begun)
+        words: list[Tensor] = []
         word = vectors[END].expand(len(state["code"]), -1)
         going = torch.ones(len(word), 1, dtype=torch.bool, device=word.device)
         while len(words) < self._length and going.any():
@@ -129,7 +130,7 @@ class Daim(FromScratch):
     presets: ClassVar = {
         "small": Preset(
             Shape(widths={"embedding": 64, "filters": 48, "code": 100}, length=29),
-            SMALL | {"batch_replies": 48, "learning_rate": 6e-3, "pretraining": 0.9},
+            SMALL | {"learning_rate": 4e-3, "pretraining": 0.9},
         ),
         "paper": Preset(
             Shape(widths={"embedding": 300, "filters": 300, "code": 100}, length=49),
@@ -144,6 +145,9 @@ class Daim(FromScratch):
         self.embedding = nn.Parameter(torch.randn(shape.vocabulary, shape.widths["embedding"]) * 0.1)
         self.generators: Any = nn.ModuleList(Generator(shape) for _ in range(2))
         self.discriminator = nn.ModuleList(Discriminator(shape) for _ in range(2))
+
+    def output_biases(self) -> list[Tensor]:
+        return [generator.bias for generator in self.generators]
 
     def vectors(self) -> Tensor:
         """All of one length, at which their entries have a variance of 1."""

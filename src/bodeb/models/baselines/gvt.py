@@ -40,6 +40,9 @@ class Gvt(Transformer):
         self.prior, self.posterior = (GaussianNetwork(n * width, hidden, width) for n in (1, 2))
         self.bag_of_words = nn.Linear(width, shape.vocabulary)
 
+    def output_biases(self) -> list[Tensor]:
+        return [self.bias, self.bag_of_words.bias]
+
     def prepare(self, batch: Batch, noise: Noise) -> State:
         state, replies = super().prepare(batch, noise), batch.replies
         if not self.pretraining:

@@ -32,7 +32,7 @@ class Hierarchy(nn.Module):
 
     def forward(self, histories: list[History], embedding: nn.Module) -> tuple[Tensor, Tensor]:
         """The context state before each reply, and every turn's encoding."""
-        device = self.context.weight_ih_l0.device
+        device = next(self.parameters()).device
         turns = Texts([turn for history in histories for turn in history.turns], device)
         _, last = turns.through(self.utterance, embedding(turns.ids))
         encodings = torch.cat(last[-self._directions :].unbind(), 1)

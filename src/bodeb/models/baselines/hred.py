@@ -43,6 +43,9 @@ class Hred(FromScratch):
             nn.Linear(embedding, shape.vocabulary),
         )
 
+    def output_biases(self) -> list[Tensor]:
+        return [self.head.get_parameter("2.bias")]
+
     def encode(self, histories: list[History], noise: Noise) -> State:
         return {"context": self.hierarchy(histories, self.embedding)[0]}
 

@@ -47,6 +47,16 @@ class FromScratch(Baseline):
         stored.write(folder / _WEIGHTS, self.shape, self.state_dict())
 
     @abstractmethod
+    def output_biases(self) -> list[Tensor]:
+        """Of every layer that predicts tokens."""
+
+    @torch.no_grad()
+    def start_as_unigram_model(self, counts: Tensor) -> None:
+        """Else the first updates make every layer encode word frequencies, and saturate the context's encoder."""
+        for bias in self.output_biases():
+            bias.copy_(((counts + 1) / (counts + 1).sum()).log())
+
+    @abstractmethod
     def encode(self, histories: list[History], noise: Noise) -> State:
         """What the decoder knows of each reply's context."""
 

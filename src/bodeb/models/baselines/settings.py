@@ -29,5 +29,3 @@ class BaselineSettings(Settings):
     """That full weight: 0.05 for `gvt`, 0.6 for `svt`, else 1."""
     importance_samples: int = Field(4, gt=0)
     """Draws of the latent for each validation reply. More give a tighter bound on perplexity."""
-    candidates: int | None = Field(None, gt=0)
-    """For hredGAN and aBoots: replies written for the discriminator to choose from. 8 if small, else 64."""

@@ -77,6 +77,9 @@ class Svt(Transformer):
         self.decoder[0] = VariationalLayer(shape)
         self.bag_of_words = nn.Linear(self.width + shape.widths["latent"], shape.vocabulary)
 
+    def output_biases(self) -> list[Tensor]:
+        return [self.bias, self.bag_of_words.bias]
+
     def read(self, replies: Texts, state: State, noise: Noise) -> Reading:
         if self.pretraining:
             return super().read(replies, state, noise)

@@ -46,6 +46,9 @@ class Transformer(FromScratch):
         self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(shape.dropout)
         self.bias = nn.Parameter(torch.zeros(shape.vocabulary))
 
+    def output_biases(self) -> list[Tensor]:
+        return [self.bias]
+
     def embed(self, ids: Tensor, positions: Tensor) -> Tensor:
         return self.dropout(self.embedding(ids) * self.width**0.5) + sinusoids(positions, self.width)
 

@@ -71,12 +71,13 @@ def test_one_batched_pass_matches_eight_ordinary_models(trained, architecture):
     parts, reply = model._parts, [50, 60, 70]
     of_context, of_reply = parts.measure(Prompt(CONTEXT), reply, DecodingSettings(max_new_tokens=8))
     ids, draws = parts.encode(Prompt(CONTEXT), 8)[0], parts.engine.speaker.draws
-    head = stock.get_output_embeddings()
-    head.weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
     each = []
     for number in range(8):
         signs = draws.signs([derive_seed("uncertainty", number)])[0]
-        stock.load_state_dict(draws.dense_parameters(signs), strict=False)
+        blocks = {
+            name: drawn for name, drawn in draws.dense_parameters(signs).items() if "lm_head" not in name
+        }
+        stock.load_state_dict(blocks, strict=False)
         each.append(stock(torch.tensor([ids + reply])).logits[0].double().softmax(-1).cpu())
     p = torch.stack(each)
     epistemic = (p * (p / p.mean(0)).log()).sum(-1).mean(0)  # the mean KL from each draw to their mixture
@@ -87,8 +88,17 @@ def test_one_batched_pass_matches_eight_ordinary_models(trained, architecture):
     assert of_reply[:, 2].min() > 0.001
 
 
-def test_reading_by_steps_matches_reading_in_one_pass(trained):
-    speaker = bodeb.load(trained("gpt2"))._parts.engine.speaker
+def test_a_long_reply_read_in_several_passes_measures_the_same(trained, monkeypatch):
+    engine, text = bodeb.load(trained("gpt2"))._parts.engine, ([5, 6], [7, 8, 9], DecodingSettings())
+    expected = engine.uncertainty(*text)
+    monkeypatch.setattr("bodeb.decoding.engine._LOGITS_AT_ONCE", 9)
+    torch.testing.assert_close(engine.uncertainty(*text), expected, atol=1e-5, rtol=0)
+
+
+def test_reading_by_steps_matches_reading_in_one_pass(base, tmp_path):
+    speaker = bodeb.load(
+        bodeb.convert(base("gpt2"), tmp_path, layers="attn,fc", alpha=0.4)
+    )._parts.engine.speaker
     lines = [Line([5, 6, 7], seed, 1.0, 3, seed, [8, 9, 10]) for seed in range(3)]
     with torch.inference_mode():
         stepped = read_by_steps(speaker.stepper(3, Sharing()), lines)

@@ -43,6 +43,8 @@ class Rows:
     """(tokens,) indices into `signs`. None: one row a token, or one row for all."""
     of_outputs: Tensor | None = None
     """The same for the layers that run only where logits are wanted."""
+    exempt: Layer = None
+    """A layer that stays at its mean, unless it is the only Bayesian one."""
 
 
 def _random_signs(seeds: list[int], width: int, like: Tensor) -> Tensor:
@@ -175,7 +177,7 @@ class Draws:
 
     def _forward(self, noisy: _NoisyLayer, x: Tensor) -> Tensor:
         layer, rows = noisy.layer, self._rows
-        if rows is None:
+        if rows is None or (rows.exempt is layer and len(self._layers) > 1):
             return _affine(layer, x, layer.weight, layer.bias)
         if self._dense and noisy.dense:
             return _affine(layer, x, *noisy.dense)

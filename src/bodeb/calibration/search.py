@@ -1,6 +1,6 @@
 """Hill climbing over decoders, for the most variety within a coherence budget.
 
-Variety past the people's own is worth nothing, so among decoders that reach it the most coherent wins.
+Variety past the people's own is worth nothing, so among decoders that reach it the best fit to the context wins.
 """
 
 import math
@@ -35,7 +35,9 @@ class Goal:
         spare = self.spare_coherence(trial)
         wrong_length = max(LENGTHS[0] - trial.length, 0.3 * (trial.length - LENGTHS[1]), 0)
         faults = wrong_length + 2 * max(trial.loops - MOST_LOOPS, 0)
-        return (True, min(trial.variety, HUMAN_VARIETY) - faults, spare) if spare >= 0 else (False, spare, 0)
+        return (
+            (True, min(trial.variety, HUMAN_VARIETY) - faults, trial.fit) if spare >= 0 else (False, spare, 0)
+        )
 
 
 def _neighbours(trial: Trial, needs_variety: bool, has_noise: bool) -> Iterator[Decoder]:

@@ -37,5 +37,5 @@ def search_top_k(model: Model, corpus: Corpus, settings: CalibrationSettings) ->
     contexts = corpus.contexts("validation", limit)
     with progress_bar() as bar:
         trials = [scores(k, contexts) for k in bar.track(KS, description="Trying each k")]
-    best = max(trials, key=lambda trial: trial["bleu2"] or 0)
+    best = max([*trials[1:], trials[0]], key=lambda trial: trial["bleu2"] or 0)  # a tie goes to the narrowest
     return {"search": "top-k", "contexts": len(contexts), "chosen": best, "trials": trials}

@@ -14,6 +14,7 @@ from bodeb.dialogue_model import Model, generate_in_order
 from bodeb.messages import Prompt
 from bodeb.scoring.evaluate import measure
 from bodeb.scoring.measurement import Values
+from bodeb.scoring.metrics.coherence import WEIGHTS
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.reply import Reply
 from bodeb.scoring.sample import Sample
@@ -67,10 +68,12 @@ class Trial:
     length: float
     """Words over the people's words."""
     loops: float
+    fit: float = 0.0
+    """The judge's weighted sense and similarity. Its third signal, PMI, is what contrast aims at."""
 
     @classmethod
     def of(cls, decoder: Decoder, replies: list[Reply], options: ScoreOptions) -> "Trial":
-        measured = measure(Sample(replies, options), ["coherence", "loops", "nasl"])
+        measured = measure(Sample(replies, options), ["coherence", "sense", "similarity", "loops", "nasl"])
         everything = np.arange(len(replies))
         ours, theirs = dist2_on_equal_words([r.response for r in replies], [r.references[0] for r in replies])
         return cls(
@@ -80,6 +83,8 @@ class Trial:
             variety=ours / theirs if theirs > 0 else 0.0,
             length=float(np.nan_to_num(measured["nasl"].on(everything), nan=1.0)),
             loops=measured["loops"].on(everything),
+            fit=WEIGHTS[1] * measured["sense"].on(everything)
+            + WEIGHTS[2] * measured["similarity"].on(everything),
         )
 
     def summary(self) -> dict[str, Any]:
@@ -90,5 +95,6 @@ class Trial:
             "coherence_error": self.coherence.std() / math.sqrt(len(self.coherence)),
             "length": self.length,
             "loops": self.loops,
+            "fit": self.fit,
         }
         return {"decoder": asdict(self.decoder), **{name: round(float(x), 4) for name, x in figures.items()}}

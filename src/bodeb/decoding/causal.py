@@ -42,19 +42,23 @@ class CausalModel:
         return kind(self.network, LineDraws(self.draws, sharing, slots))
 
     def read(self, lines: list[Line], sharing: Sharing) -> Tensor:
-        """(lines, tokens, vocabulary): the logits before each token, in one pass. The lines differ only in draw."""
+        """(lines, tokens, vocabulary): the logits before each token, in one pass. The lines differ only in draw.
+
+        The head stays at its mean. Its noise moves the logits about as much in any context, and would drown the
+        blocks' noise, which grows when the input is strange.
+        """
         ids, start = lines[0].prompt + lines[0].tokens[:-1], len(lines[0].prompt) - 1
-        draws = LineDraws(self.draws, sharing, len(lines))
+        draws, head = LineDraws(self.draws, sharing, len(lines)), self.network.stock.get_output_embeddings()
         draws.prepare(lines)
         whole = torch.tensor(ids, device=self.device)
         slots = torch.tensor([line.slot for line in lines], device=self.device)
         if not self.network.packs:
             each = []
             for slot in slots.split(1):
-                draws.assign(None, slot)
+                draws.assign(None, slot, head)
                 each.append(self.network.stock(input_ids=whole[None], use_cache=False).logits[0, start:])
             return torch.stack(each)
         places = torch.arange(len(lines) * len(ids), device=self.device).view(len(lines), -1)[:, start:]
-        draws.assign(slots.repeat_interleave(len(ids)), slots.repeat_interleave(places.shape[1]))
+        draws.assign(slots.repeat_interleave(len(ids)), slots.repeat_interleave(places.shape[1]), head)
         logits = self.network(whole.repeat(len(lines)), [len(ids)] * len(lines), places.flatten())
         return logits.unflatten(0, places.shape)

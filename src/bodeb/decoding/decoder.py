@@ -48,7 +48,7 @@ class Decoder:
 
 GREEDY = Decoder(noise=0.0, candidates=1)
 UNCALIBRATED = Decoder(
-    noise=0.0, temperature=0.5, contrast=0.6, repeat_penalty=2.0, length_bonus=0.5, candidates=1
+    noise=0.0, temperature=0.4, contrast=0.8, repeat_penalty=2.0, length_bonus=0.5, candidates=1
 )
 _VARIED_BY_DEFAULT = ("bodeb-m", "bodeb-g")
 

@@ -17,6 +17,8 @@ from bodeb.models.protocol import Line, Speaker
 from bodeb.seeds import derive_seed
 
 UNCERTAINTY_DRAWS = 8
+# Rows of logits. Any reply of the default length takes one pass; a longer one takes more passes, not more memory.
+_LOGITS_AT_ONCE = 1024
 
 
 class Engine:
@@ -62,10 +64,14 @@ class Engine:
     def uncertainty(self, prompt: list[int], tokens: list[int], settings: DecodingSettings) -> Tensor:
         """(len(tokens), 3), as `decompose` gives. Every text is read by the same draws, so that texts compare."""
         speaker = self.speaker
-        lines = [
-            Line(prompt, derive_seed("uncertainty", slot), 1.0, len(tokens), slot, tokens)
-            for slot in range(UNCERTAINTY_DRAWS if speaker.is_random else 1)
-        ]
-        if isinstance(speaker, CausalModel):
-            return decompose(speaker.read(lines, Sharing(self._chosen_noise_seed(settings))))
-        return decompose(read_by_steps(speaker.stepper(len(lines)), lines))
+        seeds = [derive_seed("uncertainty", n) for n in range(UNCERTAINTY_DRAWS if speaker.is_random else 1)]
+        at_once = max(1, _LOGITS_AT_ONCE // len(tokens))
+
+        def read(start: int) -> Tensor:
+            own = enumerate(seeds[start : start + at_once])
+            lines = [Line(prompt, seed, 1.0, len(tokens), slot, tokens) for slot, seed in own]
+            if isinstance(speaker, CausalModel):
+                return speaker.read(lines, Sharing(self._chosen_noise_seed(settings)))
+            return read_by_steps(speaker.stepper(len(lines)), lines)
+
+        return decompose(draw for start in range(0, len(seeds), at_once) for draw in read(start))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from bodeb.bayes.draws import Draws, Rows
+from bodeb.bayes.linear import Layer
 from bodeb.models.protocol import Line
 
 
@@ -49,7 +50,7 @@ class LineDraws:
             self._held.update({line.slot: (line.seed, line.noise) for line in new})
         self._by_slot = True
 
-    def assign(self, of_tokens: Tensor | None, of_outputs: Tensor | None) -> None:
+    def assign(self, of_tokens: Tensor | None, of_outputs: Tensor | None, exempt: Layer = None) -> None:
         """Say which slot each token, and each position that gets logits, belongs to."""
         if self._by_slot and self._draws and self._signs is not None:
-            self._draws.use_rows(Rows(self._signs, of_tokens, of_outputs))
+            self._draws.use_rows(Rows(self._signs, of_tokens, of_outputs, exempt))

@@ -5,21 +5,25 @@ With p_m the next-token distribution under draw m, and H the entropy:
     total = H(mean_m p_m)      aleatoric = mean_m H(p_m)      epistemic = total - aleatoric
 """
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
 from bodeb.models.protocol import Line, Stepper
 
 
-def decompose(logits: Tensor) -> Tensor:
-    """(tokens, 3) of total, aleatoric and epistemic nats, from logits (draws, tokens, vocabulary)."""
-    rows = []
-    for of_token in logits.unbind(1):
-        # The difference is a thousandth of either entropy, and float32 would lose much of it.
-        p = of_token.cpu().double().softmax(1) if logits.is_mps else of_token.double().softmax(1)
-        total, aleatoric = torch.special.entr(p.mean(0)).sum(), torch.special.entr(p).sum(1).mean()
-        rows.append(torch.stack([total, aleatoric, (total - aleatoric).clamp(min=0)]))
-    return torch.stack(rows)
+def decompose(draws: Iterable[Tensor]) -> Tensor:
+    """(tokens, 3) of total, aleatoric and epistemic nats, from each draw's logits, (tokens, vocabulary)."""
+    summed, entropies = None, []
+    for logits in draws:
+        p = logits.float().softmax(1)
+        entropies.append(torch.special.entr(p).sum(1))
+        summed = p if summed is None else summed.add_(p)
+    assert summed is not None
+    total = torch.special.entr(summed.div_(len(entropies))).sum(1)
+    aleatoric = torch.stack(entropies).mean(0).minimum(total)  # more only by rounding
+    return torch.stack([total, aleatoric, total - aleatoric], 1)
 
 
 def read_by_steps(stepper: Stepper, lines: list[Line]) -> Tensor:

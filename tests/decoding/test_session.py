@@ -80,7 +80,7 @@ def test_one_batched_pass_matches_eight_ordinary_models(trained, architecture):
         stock.load_state_dict(blocks, strict=False)
         each.append(stock(torch.tensor([ids + reply])).logits[0].double().softmax(-1).cpu())
     p = torch.stack(each)
-    epistemic = (p * (p / p.mean(0)).log()).sum(-1).mean(0)  # the mean KL from each draw to their mixture
+    epistemic = (p * (p / p.mean(0)).log()).sum(-1).mean(0).float()  # the mean KL from a draw to the mixture
     torch.testing.assert_close(of_reply[:, 2].cpu(), epistemic[-4:-1], atol=1e-4, rtol=0)
     turn = parts.renderer.encode(CONTEXT[-1])[-32:]
     start = max(at for at in range(len(ids)) if ids[at : at + len(turn)] == turn)

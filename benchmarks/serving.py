@@ -26,17 +26,17 @@ from servers import CHAT, Server
 CLIENTS = 16
 WARM_UP = 500
 MOST_GROWTH_MB = 10
-# Each kind's share of the soak, and the statuses that are right for it. None: the client left first.
+# Each kind's share of the soak, and the status that is right for it. None: the client left first.
 KINDS = {
-    "whole": (30, {200, 429}),
-    "streamed": (20, {200, 429}),
-    "long": (5, {200, 429}),
-    "malformed": (10, {400}),
-    "invalid": (10, {400}),
-    "oversized": (5, {413}),
-    "left while sending": (5, {None}),
-    "left while waiting": (8, {None}),
-    "left while streaming": (7, {200, 429}),
+    "whole": (30, 200),
+    "streamed": (20, 200),
+    "long": (5, 200),
+    "malformed": (10, 400),
+    "invalid": (10, 400),
+    "oversized": (5, 413),
+    "left while sending": (5, None),
+    "left while waiting": (8, None),
+    "left while streaming": (7, 200),
 }
 WAYS = [{}, {"variety": 1}, {"paper": True}, {"mean": True}, {"temperature": 1.5, "top_p": 0.9}]
 EXTRAS = [{}, {"stop": ["e", " t"]}, {"logprobs": True, "top_logprobs": 5}, {"uncertainty": True}, {"n": 4}]
@@ -68,7 +68,7 @@ def conversations(corpus: str) -> list[list[dict[str, str]]]:
 def closed_loop(
     server: Server, bodies: list[dict], clients: int, seconds: float
 ) -> list[tuple[float, float, int]]:
-    """Time to first text, time to the end, and tokens, of each reply that finishes in time."""
+    """Time to first text, time to the end, and tokens, of each reply that is asked for in time."""
     numbers, end = itertools.count(), time.perf_counter() + seconds
 
     def client(_: int) -> list[tuple[float, float, int]]:
@@ -80,10 +80,8 @@ def closed_loop(
                 first = time.perf_counter()
                 *_, usage, done = response.read().split(b"\n\n")[:-1]
             assert done == b"data: [DONE]"
-            if (now := time.perf_counter()) <= end:
-                timings.append(
-                    (first - start, now - start, json.loads(usage[6:])["usage"]["completion_tokens"])
-                )
+            tokens = json.loads(usage.removeprefix(b"data: "))["usage"]["completion_tokens"]
+            timings.append((first - start, time.perf_counter() - start, tokens))
         return timings
 
     with ThreadPoolExecutor(clients) as pool:
@@ -97,22 +95,24 @@ def load(server: Server, chats: list, options: argparse.Namespace) -> None:
         "| Clients | Replies | Replies/s | Tokens/s | First text, p50 / p95 (s) | Whole, p50 / p95 / p99 (s) |"
     )
     print("|--:|--:|--:|--:|--:|--:|")
-    counts = []
+    speeds = []
     for clients in (1, CLIENTS):
+        start = time.perf_counter()
         first, whole, tokens = np.array(closed_loop(server, bodies, clients, options.seconds)).T
-        counts.append(len(whole))
-        rates = [f"{len(whole) / options.seconds:.2f}", f"{tokens.sum() / options.seconds:.0f}"]
+        seconds = time.perf_counter() - start
+        speeds.append(len(whole) / seconds)
+        rates = [f"{speeds[-1]:.2f}", f"{tokens.sum() / seconds:.0f}"]
         latencies = [np.percentile(first, [50, 95]), np.percentile(whole, [50, 95, 99])]
         cells = [clients, len(whole), *rates, *(" / ".join(f"{x:.2f}" for x in each) for each in latencies)]
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-    print(f"\n{CLIENTS} clients get {counts[1] / counts[0]:.2f} times the replies a second of one.")
+    print(f"\n{CLIENTS} clients get {speeds[1] / speeds[0]:.2f} times the replies a second of one.")
 
 
 def mixed_request(server: Server, chats: list, number: int) -> tuple[str, int | str | None]:
     """Its kind, and its status or what went wrong. A minute's silence counts as a hang."""
     chance = random.Random(number)
     (kind,) = chance.choices(list(KINDS), [share for share, _ in KINDS.values()])
-    body = {"messages": chance.choice(chats), "max_tokens": chance.randint(1, 12), "stream": "stream" in kind}
+    body = {"messages": chance.choice(chats), "max_tokens": chance.randint(1, 8), "stream": "stream" in kind}
     body |= chance.choice(WAYS) | chance.choice(EXTRAS)
     if kind in ("long", "oversized"):
         words = chance.randint(200, 5000) if kind == "long" else 200_000
@@ -127,7 +127,7 @@ def mixed_request(server: Server, chats: list, number: int) -> tuple[str, int | 
     promised = {"Content-Length": str(len(data) + 10)} if kind == "left while sending" else {}
     try:
         with closing(server.send(CHAT, data, promised)) as connection:
-            if KINDS[kind][1] == {None}:
+            if KINDS[kind][1] is None:
                 time.sleep(chance.random() / 20)
                 return kind, None
             with connection.getresponse() as response:
@@ -138,26 +138,38 @@ def mixed_request(server: Server, chats: list, number: int) -> tuple[str, int | 
         return kind, type(error).__name__
 
 
+def patiently(server: Server, chats: list, number: int) -> tuple[str, int | str | None]:
+    """A full queue would otherwise turn most of the soak away before it reached the model."""
+    deadline = time.monotonic() + 120
+    while (outcome := mixed_request(server, chats, number))[1] == 429 and time.monotonic() < deadline:
+        time.sleep(0.5)
+    return outcome
+
+
 def soak(server: Server, chats: list, options: argparse.Namespace) -> None:
     process, outcomes, sizes = psutil.Process(server.process.pid), Counter(), []
     with ThreadPoolExecutor(CLIENTS) as pool:
         for start in range(-WARM_UP, options.requests, WARM_UP):
             numbers = range(start + WARM_UP, min(start + WARM_UP, options.requests) + WARM_UP)
-            results = list(pool.map(lambda number: mixed_request(server, chats, number), numbers))
+            results = list(pool.map(lambda number: patiently(server, chats, number), numbers))
             outcomes.update(results if start >= 0 else [])
             server.wait_until_idle()
+            busy = process.memory_info().rss / 1e6
+            time.sleep(3)
             sizes.append(process.memory_info().rss / 1e6)
             print(
-                f"after {max(start + len(results), 0):5,} requests: {sizes[-1]:.1f} MB resident", flush=True
+                f"after {max(start + len(results), 0):5,} requests: {busy:.0f} MB, and {sizes[-1]:.1f} at rest",
+                flush=True,
             )
     for (kind, status), count in sorted(outcomes.items(), key=str):
         print(f"{kind:<22}{status or '-':<16}{count:5}")
-    faults = [f"{kind}: {status}" for kind, status in outcomes if status not in KINDS[kind][1]]
+    faults = [f"{kind}: {status}" for kind, status in outcomes if status != KINDS[kind][1]]
     faults += ["a 5xx"] * any(server.metric("bodeb_requests_total", status=each) for each in ("500", "503"))
     faults += ["memory grew"] * (sizes[-1] - sizes[0] > MOST_GROWTH_MB)
     faults += [f"the server logged: {server.log}"] * bool(server.log)
     if faults:
         sys.exit("; ".join(faults))
+    print(f"{server.metric('bodeb_requests_total', status='429'):.0f} answers of 429, warm-up included.")
     print(f"No 5xx, no hang, no row left behind. Memory changed by {sizes[-1] - sizes[0]:+.1f} MB.")
 
 

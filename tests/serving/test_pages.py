@@ -98,6 +98,10 @@ def test_shaded_markup_stays_text_and_a_refused_message_is_kept(page, server, ma
     assert page.locator("#drawn .unsure").all_text_contents() == ["bold"]
 
     page.route(f"**{CHAT}", lambda route: route.fulfill(status=429, json={"error": {"message": markup}}))
+    page.click("#again")
+    expect(page.locator("#problem")).to_have_text(markup)
+    assert page.locator("#drawn .said").first.text_content() == markup
+    page.focus("#message")
     say(page, "Still there?")
     assert (page.text_content("#problem"), page.input_value("#message")) == (markup, "Still there?")
     assert page.locator(".said").all_text_contents() == ["Hi.", markup]

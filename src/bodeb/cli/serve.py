@@ -23,7 +23,9 @@ def serve(
     decoding: Annotated[DecodingSettings | None, Parameter(name="*", group="Default decoding")] = None,
     loading: Annotated[LoadingSettings | None, Parameter(name="*", group="Hardware")] = None,
 ) -> None:
-    """Serve a model through OpenAI's API, with a chat page. Without `--seed`, each request has its own draws.
+    """Serve a model through OpenAI's API, with a chat page.
+
+    The decoding flags are each request's defaults. Unless `--seed` is given, each request gets a new seed.
 
     Parameters
     ----------

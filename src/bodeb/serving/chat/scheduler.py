@@ -6,7 +6,11 @@ each job's latest replies: a client that reads slowly skips states, and never ma
 
 import asyncio
 import contextlib
+import ctypes
+import gc
+import math
 import queue
+import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
     from bodeb.session import Session
 
 _IDLE_SECONDS = 0.1
+_TRIM_AFTER_SECONDS = 1
 _ADMITTING_SECONDS = 0.05
 """The longest that the batch waits while new prompts are read."""
 
@@ -55,22 +60,23 @@ class Scheduler:
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._places: dict[int, tuple[Job, int]] = {}
         """By ticket, the job and which of its replies."""
-        self.admitted = 0
+        self._admitted = 0
+        self._trim_at = math.inf
 
     def admit(self, order: Order) -> Job:
         """Every job must be released."""
-        if self.admitted + len(order.prompts) > self._capacity:
+        if self._admitted + len(order.prompts) > self._capacity:
             message = f"The queue of {self._capacity:,} replies is full. Try again shortly."
             raise Refusal(429, message, "queue_full")
         job = Job(order)
-        self.admitted += len(order.prompts)
-        self._metrics.queued.set(self.admitted)
+        self._admitted += len(order.prompts)
+        self._metrics.queued.set(self._admitted)
         self._inbox.put(partial(self._submit, job))
         return job
 
     def release(self, job: Job) -> None:
-        self.admitted -= len(job.order.prompts)
-        self._metrics.queued.set(self.admitted)
+        self._admitted -= len(job.order.prompts)
+        self._metrics.queued.set(self._admitted)
         self._inbox.put(partial(self._cancel, job))
 
     def work(self) -> None:
@@ -82,6 +88,10 @@ class Scheduler:
                 self._inbox.get_nowait()()
         if self._session.busy:
             self._step()
+            self._trim_at = time.monotonic() + _TRIM_AFTER_SECONDS
+        elif time.monotonic() > self._trim_at:
+            self._trim_at = math.inf
+            _return_free_memory()
         self._metrics.running.set(self._session.running)
         self._metrics.waiting.set(self._session.waiting)
 
@@ -132,6 +142,13 @@ class Scheduler:
         for ticket, (job, _) in places.items():
             self._session.cancel(ticket)
             job.fail(refusal)
+
+
+def _return_free_memory() -> None:
+    """glibc keeps what a burst of requests has freed, until it is asked for it."""
+    gc.collect()
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def _fault(error: Exception) -> Refusal:

@@ -1,5 +1,7 @@
 """Load a model and serve it until told to stop."""
 
+import gc
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,9 +28,14 @@ def serve_model(
     conversation_log: Path | None,
     announce: Callable[[str], None],
 ) -> None:
+    # oneDNN keeps half a megabyte for each size of batch that it meets, and would keep a thousand of them.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "32")
     listener = listen(access)
     with listener.socket, ExitStack() as files:
-        conversations = conversation_log and files.enter_context(conversation_log.open("ab", buffering=0))
+        conversations = (
+            files.enter_context(conversation_log.open("ab", buffering=0)) if conversation_log else None
+        )
 
         from bodeb.dialogue_model import load_model, open_session
 
@@ -39,6 +46,8 @@ def serve_model(
         while session.busy:
             session.step()
         del session
+        gc.collect()
+        gc.freeze()  # or each full collection would stall every reply, to walk torch's objects
 
         metrics = Metrics()
         scheduler = Scheduler(lambda: open_session(model, defaults), limits.max_queue, metrics)

@@ -60,6 +60,7 @@ function messages() {
 }
 
 async function answer(attempt) {
+  const earlier = attempt && !writing ? offer : null;
   writing?.abort();
   const controller = new AbortController();
   const drawn = Array.from({ length: Number(settings.count.value) }, blankReply);
@@ -70,7 +71,8 @@ async function answer(attempt) {
   render();
   try {
     if (!model) await connect();
-    const seed = /^\d{1,15}$/.test(settings.seed.value) ? Number(settings.seed.value) + attempt : null;
+    const pinned = settings.seed.value && settings.seed.validity.valid;
+    const seed = pinned ? Number(settings.seed.value) + attempt : Math.floor(Math.random() * 2 ** 31);
     const common = { messages: messages(), uncertainty: settings.shade.checked };
     const abstain = model.can_abstain && settings.abstain.checked;
     const ask = (replies, own) => streamInto(replies, { ...common, ...own }, controller.signal, refresh);
@@ -86,8 +88,11 @@ async function answer(attempt) {
   if (writing !== controller) return;
   for (const reply of offered()) if (!reply.done) Object.assign(reply, { done: true, note: "Stopped" });
   setWriting(null);
-  if (offered().some(({ text }) => text)) refresh();
+  if (offered().some(({ text }) => text)) return refresh();
+  if (earlier) offer = earlier;
   else takeBack();
+  save();
+  render();
 }
 
 /** Nothing came of the last message, so it returns to the box, to be sent again or changed. */
@@ -95,8 +100,6 @@ function takeBack() {
   message.value = [turns.pop().text, message.value].filter(Boolean).join("\n");
   const last = turns.pop();
   offer = last ? { drawn: [last], greedy: [], chosen: 0, attempt: 0, variety: last.variety } : null;
-  save();
-  render();
 }
 
 function say(text) {
@@ -177,7 +180,7 @@ if (saved) {
 }
 showSettings();
 if (turns.length && !offer) takeBack(); // the page was left while a reply was being written
-else render();
+render();
 connect().catch((error) => {
   byId("facts").textContent = "Not connected";
   byId("problem").textContent = error.message;

@@ -57,7 +57,8 @@ function show() {
   byId("context").replaceChildren(
     ...task.context.map((turn, at) => element("p", { className: `said bubble ${side(at)}` }, turn)),
   );
-  byId("context").scrollTop = byId("context").scrollHeight;
+  byId("window").scrollTop = 0;
+  byId("earlier").hidden = byId("window").scrollHeight <= byId("window").clientHeight;
   [byId("first").textContent, byId("second").textContent] = task.replies;
   form.reset();
   for (const [name, choice] of Object.entries(task.choices)) form.elements[name].value = choice;

@@ -2,7 +2,9 @@
 
 import { call, element } from "./common.js";
 
-const UNSURE = 0.75;
+// Most words of any dialogue are somewhat open, so shading starts above that.
+const SHADED = 0.45;
+const UNSURE = 0.85;
 
 export const blankReply = () => ({ text: "", tokens: null, note: "", done: false });
 
@@ -49,7 +51,7 @@ export function shaded({ text, tokens }) {
     const { doubt, total, epistemic } = own.reduce((a, b) => (b.doubt > a.doubt ? b : a));
     const title = `Uncertainty ${total.toFixed(1)} nats, of which ${epistemic.toFixed(2)} from the weights`;
     const word = element("span", { className: doubt > UNSURE ? "word unsure" : "word", title }, piece);
-    word.style.setProperty("--amount", doubt);
+    word.style.setProperty("--amount", Math.max(doubt - SHADED, 0) / (1 - SHADED));
     return word;
   });
 }

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import astuple, dataclass, fields
 
 import numpy as np
+from scipy.special import bdtr
 
 from bodeb.serving.rating.agreement import fleiss_kappa
 from bodeb.serving.rating.plan import CRITERIA, VERDICTS, Criterion, Plan
@@ -33,9 +34,11 @@ class Summary:
     results: list[Result]
 
 
-def summarize(plan: Plan, answers: list[Answer]) -> Summary:
-    from scipy.stats import binomtest
+def _sign_test(wins: int, losses: int) -> float | None:
+    return min(2 * float(bdtr(min(wins, losses), wins + losses, 0.5)), 1.0) if wins + losses else None
 
+
+def summarize(plan: Plan, answers: list[Answer]) -> Summary:
     counts = np.zeros((len(plan.pairs), len(CRITERIA), len(VERDICTS)), np.int64)
     for answer in answers:
         counts[answer.pair, CRITERIA.index(answer.criterion), VERDICTS.index(answer.verdict)] += 1
@@ -46,8 +49,7 @@ def summarize(plan: Plan, answers: list[Answer]) -> Summary:
             total = int(table.sum())
             win, tie, loss = (100 * int(count) / total if total else None for count in table.sum(0))
             lead = table[:, VERDICTS.index("win")] - table[:, VERDICTS.index("loss")]
-            decided = int(np.count_nonzero(lead))
-            p_value = float(binomtest(int((lead > 0).sum()), decided).pvalue) if decided else None
+            p_value = _sign_test(int((lead > 0).sum()), int((lead < 0).sum()))
             results.append(
                 Result(plan.system, opponent, criterion, total, win, tie, loss, fleiss_kappa(table), p_value)
             )

@@ -46,7 +46,7 @@ _ON_A_LM = {
     "validation_tokens": 128,
     "importance_samples": 2,
 }
-# The steps give each about two minutes of one core.
+# The steps give each two to four minutes of one core.
 RUNS: dict[str, dict[str, Any]] = {
     "transformer": {"max_steps": 450},
     "gvt": {"max_steps": 450},
@@ -60,8 +60,8 @@ RUNS: dict[str, dict[str, Any]] = {
     "aboots-u": {"max_steps": 300},
     "aboots-w": {"max_steps": 300},
     "cvae": _ON_A_LM,
-    "ua-cvae-m": _ON_A_LM | {"method": "ua-cvae", "variant": "m"},
-    "ua-cvae-c": _ON_A_LM | {"method": "ua-cvae", "variant": "c"},
+    "ua-cvae-m": _ON_A_LM | {"method": "ua-cvae", "variant": "m", "max_steps": 20},
+    "ua-cvae-c": _ON_A_LM | {"method": "ua-cvae", "variant": "c", "max_steps": 20},
 }
 
 

@@ -81,4 +81,16 @@ def test_it_can_overfit_a_few_dialogues(tmp_path, base, method, own):
     settings = smallest(method, base) | own | {"max_steps": 60, "learning_rate": 0.01, "dropout": 0}
     model = bodeb.load(bodeb.train({"train": FEW, "validation": FEW}, tmp_path, **settings))
     assert model.replies([turns[0] for turns in FEW], mean=True, temperature=0) == [turns[1] for turns in FEW]
-    assert log_of(tmp_path)[-1]["perplexity"] < 1.5
+    assert log_of(tmp_path)[-1]["perplexity"] < 2  # a latent's KL counts in it
+
+
+@EVERY
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_it_trains_on_a_gpu_and_replies_there_as_on_a_cpu(tmp_path, base, method, own):
+    settings = smallest(method, base) | own | {"max_steps": 60, "learning_rate": 0.01, "device": "cuda"}
+    bodeb.train({"train": FEW, "validation": FEW}, tmp_path, **settings)
+    on_gpu, on_cpu = (
+        bodeb.load(tmp_path, device=device).replies([turns[0] for turns in FEW], max_new_tokens=4)
+        for device in ("cuda", "cpu")
+    )
+    assert on_gpu == on_cpu

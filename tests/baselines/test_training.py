@@ -139,6 +139,14 @@ def test_the_discriminator_moves_only_in_its_own_phase(build, method):
         assert moved == {name for name in before if phase == "adversarial" or "discriminator" not in name}
 
 
+@pytest.mark.parametrize("method", ["ua-cvae", "svt", "vhred", "aboots-u", "daim"])
+def test_bfloat16_gives_nearly_the_same_loss(build, method):
+    stage = Stage(0, 0.0, class_of(method).phase, 0, 0.0)
+    half, full = (learner(build(method), dtype=d).learn(sequences(), stage) for d in ("bfloat16", "float32"))
+    assert half["nll"] == pytest.approx(full["nll"], rel=0.02)
+    assert half["nll"] != full["nll"]
+
+
 def test_a_collapsed_latent_shows_in_the_log(build):
     network = build("vhred")
     network.posterior.out.weight.data[:3] *= 300

@@ -82,10 +82,12 @@ class Generator(nn.Module):
         return nn.functional.linear(self.out(outputs) * vectors.shape[1] ** -0.5, vectors, self.bias)
 
     def step(self, state: State, embedded: Tensor, vectors: Tensor) -> Tensor:
-        inputs = torch.cat([embedded, state["code"]], 1)
-        _, last = self.decoder(inputs[None], (state["hidden"][None], state["cell"][None]))
-        state["hidden"], state["cell"] = (part[0] for part in last)
-        return self._logits(state["hidden"], vectors)
+        # Sharpened a thousandfold, logits need full precision.
+        with torch.autocast(vectors.device.type, enabled=False):
+            inputs, before = torch.cat([embedded, state["code"]], 1), (state["hidden"], state["cell"])
+            _, last = self.decoder(inputs[None].float(), [part[None].float() for part in before])
+            state["hidden"], state["cell"] = (part[0] for part in last)
+            return self._logits(state["hidden"], vectors.float())
 
     def nll(self, state: State, texts: Texts, vectors: Tensor) -> Tensor:
         embedded = nn.functional.embedding(texts.shifted(END), vectors)
@@ -100,7 +102,7 @@ class Generator(nn.Module):
         word = vectors[END].expand(len(state["code"]), -1)
         going = torch.ones(len(word), 1, dtype=torch.bool, device=word.device)
         while len(words) < self._length and going.any():
-            logits = self.step(state, word, vectors).float()
+            logits = self.step(state, word, vectors)
             # Without the floor, most probabilities are subnormal numbers, which slow a CPU's products.
             sharpened = (_SHARPNESS * (logits - logits.detach().amax(1, keepdim=True))).clamp(min=-30)
             word = sharpened.softmax(1) @ vectors

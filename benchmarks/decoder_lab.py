@@ -105,7 +105,7 @@ class Lab:
             "".join(f"{line}\n" for line in lines)
         )  # without any line that a kill cut short
         self._stored = dict(map(json.loads, lines))
-        self._identity = self.model.card.identity
+        self._identity = self.model._card.identity
 
     def contexts(self, split: str, count: int | None = None) -> list[Context]:
         return self.corpus.contexts(split, count or self.options.contexts)

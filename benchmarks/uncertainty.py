@@ -12,10 +12,11 @@ import torch
 from scipy import stats
 
 import bodeb
+from bodeb.calibration.trial import prompts_for
 from bodeb.corpus import Context
 from bodeb.decoding.settings import DecodingSettings
 from bodeb.dialogue_model import generate_in_order
-from bodeb.messages import MEASURES, Prompt
+from bodeb.messages import UNCERTAINTIES, Prompt
 from bodeb.scoring.reply import Reply
 from bodeb.seeds import derive_seed
 
@@ -25,13 +26,13 @@ Turns = tuple[str, ...]
 
 def _measured(bench: lab.Lab, contexts: list[Turns]) -> list[dict]:
     """The default decoder's reply to each context, and every measure of it. Kept on disk as it comes."""
-    card, file = bench.model.card, bench.options.work / "uncertainty.jsonl"
+    card, file = bench.model._card, bench.options.work / "uncertainty.jsonl"
     stored = dict(map(json.loads, file.read_text().splitlines())) if file.exists() else {}
     keys = [derive_seed(card.identity, card.calibration.get("decoder"), turns) for turns in contexts]
     missing = {key: Prompt(turns) for key, turns in zip(keys, contexts, strict=True) if key not in stored}
     replies = generate_in_order(bench.model, missing.values(), DecodingSettings(uncertainty=True))
     for key, reply in zip(missing, replies, strict=True):
-        stored[key] = {"text": reply.text, **{name: reply.unsureness(name) for name in MEASURES}}
+        stored[key] = {"text": reply.text, **{name: reply.unsureness(name) for name in UNCERTAINTIES}}
         with file.open("a") as appended:
             print(json.dumps([key, stored[key]]), file=appended)
     return [stored[key] for key in keys]
@@ -94,7 +95,7 @@ def strange(bench: lab.Lab) -> None:
     for contexts in (familiar, ubuntu, shuffled):
         rows = [
             {
-                **{name: row[name] for name in MEASURES},
+                **{name: row[name] for name in UNCERTAINTIES},
                 **_at_the_mean(bench, turns, row["text"]),
                 "length (a check of the matching)": len(bench.model._parts.encode(Prompt(turns), 64)[0]),
             }
@@ -107,20 +108,33 @@ def strange(bench: lab.Lab) -> None:
 
 
 def abstain(bench: lab.Lab) -> None:
-    contexts, rule = bench.contexts("test"), bench.model.card.calibration["abstention"]
-    rows = _measured(bench, [context.turns for context in contexts])
-    replies = [Reply(context.turns, row["text"]) for context, row in zip(contexts, rows, strict=True)]
-    coherence = np.array([row["coherence"] for row in bodeb.evaluate(replies, ["coherence"]).per_reply])
+    """At the threshold that calibration stored, and on exactly the least sure fifth."""
+    contexts, rule = bench.contexts("test"), bench.model._card.calibration["abstention"]
+    prompts, plain = prompts_for(contexts), DecodingSettings()
+    wary = list(generate_in_order(bench.model, prompts, DecodingSettings(abstain=True)))
+    withheld = [prompt for prompt, reply in zip(prompts, wary, strict=True) if reply.abstained]
+    unsaid = generate_in_order(bench.model, withheld, plain)
+    replies = [
+        Reply(context.turns, (next(unsaid) if reply.abstained else reply).text)
+        for context, reply in zip(contexts, wary, strict=True)
+    ]
+    names = ("coherence", "sense", "similarity")
+    scores = bodeb.evaluate(replies, names).per_reply
+    doubt = np.array([reply.unsureness(rule["measure"]) for reply in wary])
     print(
-        f"Coherence of all {len(rows)} replies: {coherence.mean():.3f}. Calibration chose {rule['measure']}."
+        f"{len(replies)} replies, by {rule['measure']}. On validation: {rule['tried']}, from {rule['coherence']}."
     )
-    for name in (*MEASURES, "the stored threshold"):
-        values = np.array([row.get(name, row[rule["measure"]]) for row in rows])
-        kept = values <= (np.quantile(values, 0.8) if name in MEASURES else rule["threshold"])
-        # Each reply's part in (the mean of those kept) - (the mean of all).
-        influence = kept * (coherence - coherence[kept].mean()) / kept.mean() - (coherence - coherence.mean())
-        gain, margin, p = lab.paired(influence + coherence[kept].mean() - coherence.mean(), contexts)
-        print(f"| {name} | {1 - kept.mean():.0%} | {gain:+.3f} ±{margin:.3f} | {p:.1g} |")
+    for threshold in (rule["threshold"], np.quantile(doubt, 0.8)):
+        kept = doubt <= threshold
+        for name in names:
+            values = np.array([row[name] for row in scores])
+            before, after = values.mean(), values[kept].mean()
+            # Each reply's part in the difference of the two means.
+            influence = kept * (values - after) / kept.mean() - (values - before)
+            _, margin, p = lab.paired(influence + after - before, contexts)
+            print(
+                f"{1 - kept.mean():.0%} withheld: {name} {before:.3f} to {after:.3f} (±{margin:.3f}, p {p:.1g})"
+            )
 
 
 ROWS = {"strange": strange, "abstain": abstain}

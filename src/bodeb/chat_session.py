@@ -51,7 +51,7 @@ class ChatSession:
         """Replace the last reply with one that has not been offered yet."""
         if not self.turns:
             raise BodebError("There is no reply to replace yet. Say something first.")
-        usual = choose_decoder(self._settings, self._model.card)
+        usual = choose_decoder(self._settings, self._model._card)
         warmer = [replace(usual, temperature=t) for t in _FALLBACK_TEMPERATURES if t > usual.temperature]
         for decoder in (usual, *warmer):
             prompts = [

@@ -8,7 +8,7 @@ from typing import Any
 from bodeb.bayes.draws import Draws
 from bodeb.bayes.scales import StoredScales
 from bodeb.decoding.causal import CausalModel
-from bodeb.decoding.decoder import Decoder, choose_decoder, default_variety
+from bodeb.decoding.decoder import Decoder, choose_decoder
 from bodeb.decoding.engine import Engine
 from bodeb.decoding.sampling import Vocabulary
 from bodeb.decoding.settings import DecodingSettings, LoadingSettings
@@ -34,24 +34,7 @@ class Model:
     """
 
     def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-
-    @property
-    def card(self) -> ModelCard:
-        return self._parts.card
-
-    @property
-    def is_random(self) -> bool:
-        """Whether it has weight noise, latents or the like."""
-        return self._parts.engine.speaker.is_random
-
-    @property
-    def can_abstain(self) -> bool:
-        return "abstention" in self.card.calibration
-
-    @property
-    def default_variety(self) -> float:
-        return default_variety(self.card) or 0.0
+        self._parts, self._card = parts, parts.card
 
     def reply(self, context: Turns, *, system: str | None = None, **settings: Any) -> str:
         return self.replies([context], system=system, **settings)[0]
@@ -116,8 +99,8 @@ def load_model(source: str | Path, loading: LoadingSettings) -> Model:
 
 def is_repeatable(model: Model, settings: DecodingSettings) -> bool:
     """Whether every draw would give the same reply."""
-    decoder = choose_decoder(settings, model.card)
-    noisy = decoder.noise and model.is_random and settings.fixed_draw is None
+    decoder = choose_decoder(settings, model._card)
+    noisy = decoder.noise and model._parts.engine.speaker.is_random and settings.fixed_draw is None
     return not (decoder.temperature or noisy)
 
 

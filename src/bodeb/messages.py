@@ -54,13 +54,18 @@ class Generated:
     """The mean over the reply's tokens."""
     context_uncertainty: Uncertainty | None = None
     """The same over the last turn's tokens, as the model read them."""
+    genericness: float | None = None
+    """(log p(reply) - log p(reply | context)) / sqrt(tokens): high for a reply that would do in any context."""
     abstained: bool = False
-    """The text is the fallback. The uncertainties are those of the reply that it replaced."""
+    """The text is the fallback. The measures are those of the reply that it replaced."""
 
     def unsureness(self, measure: str) -> float:
         """One of `MEASURES`; 0 where it was not measured."""
+        if measure == "genericness":
+            return self.genericness or 0.0
         source = self.context_uncertainty if measure.startswith("context_") else self.uncertainty
         return getattr(source, measure.removeprefix("context_")) if source else 0.0
 
 
-MEASURES = ("total", "epistemic", "context_total", "context_epistemic")
+UNCERTAINTIES = ("total", "epistemic", "context_total", "context_epistemic")
+MEASURES = (*UNCERTAINTIES, "genericness")

@@ -4,6 +4,7 @@ torch sends float32 products to MKL, which is slow on AMD processors and for a f
 which is not, given weights stored as (out, in).
 """
 
+import os
 import platform
 from functools import cache, partial
 
@@ -25,6 +26,9 @@ def _has_onednn() -> bool:
     """The operator is private to torch's compiler, so it is tried before it is trusted."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return False
+    # Each new shape leaves half a megabyte in two caches of 1,024, and a miss costs only a millisecond.
+    for capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(capacity, "32")
     try:
         return bool((_by_onednn(torch.ones(4, 3), torch.ones(2, 3), torch.ones(2)) == 4).all())
     except (AttributeError, RuntimeError):

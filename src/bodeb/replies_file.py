@@ -60,6 +60,11 @@ def _record(run: str, context: Context, prompt: Prompt, generated: Generated, se
         "seed": seed,
         "draw": prompt.draw,
         "finish_reason": generated.finish_reason,
+        **(
+            {"genericness": round(generated.genericness, 4), "abstained": generated.abstained}
+            if generated.genericness is not None
+            else {}
+        ),
         **(_uncertainty(generated) if generated.uncertainty else {}),
     }
 
@@ -71,7 +76,6 @@ def _uncertainty(generated: Generated) -> dict[str, Any]:
     return {
         "uncertainty": rounded(generated.uncertainty),
         "context_uncertainty": rounded(generated.context_uncertainty),
-        "abstained": generated.abstained,
         "tokens": [{"text": token.text, **(rounded(token.uncertainty) or {})} for token in generated.tokens],
     }
 
@@ -110,7 +114,7 @@ def write_replies(
     processes = Processes(loading.device)
     if not isinstance(model, Model):
         model = load_model(model, loading.model_copy(update={"device": str(processes.device)}))
-    card = model.card
+    card = model._card
     if selection.draws > 1 and is_repeatable(model, decoding):
         log.warning("with no weight noise and no --temperature, every draw gives the same reply.")
     work = [

@@ -10,7 +10,7 @@ from bodeb.decoding.engine import Engine
 from bodeb.decoding.rows import Request
 from bodeb.decoding.settings import DecodingSettings
 from bodeb.errors import BodebError
-from bodeb.messages import Generated, Prompt, Token, Uncertainty
+from bodeb.messages import UNCERTAINTIES, Generated, Prompt, Token, Uncertainty
 from bodeb.models.folder import ModelCard
 from bodeb.models.rendering import Conversation, Renderer
 from bodeb.models.windows import fit_prompt
@@ -113,6 +113,7 @@ class Session:
             decoder or choose_decoder(settings, parts.card),
             bare,
             logprobs,
+            wants_pmi=settings.uncertainty or settings.abstain,
         )
         number = self._batch.submit(request)
         self._tickets[number] = _Ticket(prompt, settings, request)
@@ -166,17 +167,20 @@ class Session:
             ticket.text += unfinished
 
     def _measured(self, ticket: _Ticket, output: Output, generated: Generated) -> Generated:
-        settings = ticket.settings.model_copy(update={"noise_seed": self._shared.noise_seed})
-        of_context, of_reply = self._parts.measure(ticket.prompt, output.tokens, settings)
-        tokens = tuple(
-            replace(token, uncertainty=Uncertainty(*row))
-            for token, row in zip(generated.tokens, of_reply.tolist(), strict=True)
-        )
-        generated = replace(
-            generated, tokens=tokens, uncertainty=_mean(of_reply), context_uncertainty=_mean(of_context)
-        )
-        rule = self._parts.card.calibration.get("abstention")
-        if settings.abstain and rule and generated.unsureness(rule["measure"]) > rule["threshold"]:
+        settings = ticket.settings
+        rule = self._parts.card.calibration["abstention"] if settings.abstain else None
+        generated = replace(generated, genericness=None if output.pmi is None else -output.pmi)
+        if settings.uncertainty or (rule and rule["measure"] in UNCERTAINTIES):
+            shared = settings.model_copy(update={"noise_seed": self._shared.noise_seed})
+            of_context, of_reply = self._parts.measure(ticket.prompt, output.tokens, shared)
+            tokens = tuple(
+                replace(token, uncertainty=Uncertainty(*row))
+                for token, row in zip(generated.tokens, of_reply.tolist(), strict=True)
+            )
+            generated = replace(
+                generated, tokens=tokens, uncertainty=_mean(of_reply), context_uncertainty=_mean(of_context)
+            )
+        if rule and generated.unsureness(rule["measure"]) > rule["threshold"]:
             fallback = settings.fallback
             return replace(
                 generated, text=fallback, finish_reason="stop", tokens=(Token(fallback),), abstained=True

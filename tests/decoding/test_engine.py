@@ -19,7 +19,7 @@ REQUESTS = [Request(list(range(10 + n, 10 + 2 * n)), n, n, 12) for n in (3, 30, 
 
 def finished(model, slots, requests=REQUESTS, **given):
     settings = DecodingSettings(max_new_tokens=12, paper=True, **given)
-    decoder = choose_decoder(settings, model.card)
+    decoder = choose_decoder(settings, model._card)
     batch, outputs = model._parts.engine.open(settings, slots, decoder), []
     for request in requests:
         batch.submit(replace(request, decoder=decoder, draw_seed=settings.fixed_draw or request.draw_seed))

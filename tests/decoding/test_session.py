@@ -57,6 +57,17 @@ def test_log_probabilities_are_the_model_s_own_whatever_steers_it(trained):
     assert "".join(token.text for token in reply.tokens).strip() == reply.text
 
 
+def test_genericness_is_how_little_the_context_adds(base):
+    model, stock = bodeb.load(base("gpt2")), tiny.plain(base("gpt2"))
+    (answer,) = model.answers(CONTEXT, max_new_tokens=1)
+    in_context, alone = (
+        stock(torch.tensor([ids])).logits[0, -1].log_softmax(0)
+        for ids in model._parts.encode(Prompt(CONTEXT), 1)
+    )
+    token = in_context.masked_fill(model._parts.engine.vocabulary.unfit_to_open.cpu(), -99).argmax()
+    assert answer.genericness == pytest.approx((alone[token] - in_context[token]).item() / 2**0.5, abs=1e-4)
+
+
 def test_uncertainty_of_draws_that_agree_and_of_draws_that_are_sure_but_differ():
     flat, opposed = torch.zeros(2, 1, 4), torch.tensor([[[99.0, 0, 0, 0]], [[0, 99.0, 0, 0]]])
     two, four = torch.tensor([2, 4]).log().tolist()

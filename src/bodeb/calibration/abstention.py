@@ -1,4 +1,4 @@
-"""The uncertainty above which a bot gives its fallback reply."""
+"""The doubt above which a bot gives its fallback reply."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,4 +21,5 @@ def choose_rule(replies: Sequence[Generated], coherence: Values, share: float) -
     if not rules:
         return None
     overall = {"share": share, "replies": len(replies), "coherence": round(float(coherence.mean()), 4)}
-    return {**max(rules, key=lambda rule: rule["coherence_kept"]), **overall}
+    tried = {rule["measure"]: rule["coherence_kept"] for rule in rules}
+    return {**max(rules, key=lambda rule: rule["coherence_kept"]), **overall, "tried": tried}

@@ -36,14 +36,14 @@ def calibrate_model(
     corpus.warn_of_leaks("validation")
     with exclusive(folder):
         model = load_model(folder, loading)
-        decoding = model.card.decoding
+        decoding = model._card.decoding
         if settings.search == "top-k":
             record = search_top_k(model, corpus, settings)
             decoding = {**decoding, "top_k": record["chosen"]["top_k"], "temperature": 1.0}
         else:
             record = VarietySearch(model, settings, ScoreOptions(device=loading.device)).run(corpus)
         record["corpus_fingerprint"] = corpus.fingerprint
-        card = model.card.model_copy(update={"decoding": decoding, "calibration": record})
+        card = model._card.model_copy(update={"decoding": decoding, "calibration": record})
         write_text(folder / CARD, card.model_dump_json(indent=2) + "\n")
         plot_calibration(record, folder / PLOT)
     return record

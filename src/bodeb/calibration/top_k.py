@@ -22,7 +22,7 @@ def search_top_k(model: Model, corpus: Corpus, settings: CalibrationSettings) ->
     decoding = DecodingSettings(
         paper=True, **settings.model_dump(include={"seed", "max_new_tokens", "batch_size"})
     )
-    published = choose_decoder(decoding, model.card)
+    published = choose_decoder(decoding, model._card)
 
     def scores(k: int, contexts: list[Context]) -> dict[str, Any]:
         replies = replies_by(model, contexts, decoding, replace(published, top_k=k, temperature=1.0))

@@ -57,7 +57,9 @@ class VarietySearch:
             len(trials) < settings.trials if settings.trials else monotonic() + seconds < self._search_end
         ):
             start = monotonic()
-            trials.append(self._try(next_decoder(trials, goal, self._model.is_random), contexts))
+            trials.append(
+                self._try(next_decoder(trials, goal, self._model._parts.engine.speaker.is_random), contexts)
+            )
             seconds = monotonic() - start
             _report(f"Trial {len(trials)}", trials[-1])
         best = max(trials, key=goal.rank)

@@ -37,8 +37,8 @@ def _show_variety(record: dict[str, Any]) -> None:
     )
     if rule := record.get("abstention"):
         print(
-            f"--abstain withholds {rule['share']:.0%} of replies by {rule['measure'].replace('_', ' ')} uncertainty. "
-            f"On {rule['replies']} of them, coherence went from {rule['coherence']:.3f} to "
+            f"--abstain withholds {rule['share']:.0%} of replies by the measure {rule['measure']}. "
+            f"On {rule['replies']} replies, coherence went from {rule['coherence']:.3f} to "
             f"{rule['coherence_kept']:.3f}."
         )
 

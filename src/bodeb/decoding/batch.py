@@ -7,7 +7,7 @@ from itertools import count
 
 import torch
 
-from bodeb.decoding.guidance import merit
+from bodeb.decoding.guidance import merit, pmi
 from bodeb.decoding.rows import Odds, Request, Row, Runner
 from bodeb.messages import FinishReason
 from bodeb.models.protocol import Line
@@ -24,6 +24,7 @@ class Output:
     tokens: list[int]
     finish_reason: FinishReason | None
     odds: list[Odds]
+    pmi: float | None
 
 
 @dataclass
@@ -66,7 +67,7 @@ class Batch:
             row = Row(
                 number, request, Line(request.prompt, draw, decoder.noise, request.max_new_tokens), sampling
             )
-            if decoder.contrast or (wanted > 1 and not self._rank):
+            if decoder.contrast or request.wants_pmi or (wanted > 1 and not self._rank):
                 assert request.bare_prompt is not None
                 row.bare = Line(request.bare_prompt, 0, 0.0, request.max_new_tokens, tokens=row.line.tokens)
             rows.append(row)
@@ -98,7 +99,8 @@ class Batch:
             elif len(contest.rows) > 1:
                 continue
             reply = list(row.line.tokens)
-            outputs.append(Output(row.number, reply, contest.finished.get(row), row.odds[: len(reply)]))
+            gain = pmi(row.log_p, row.log_q, len(reply) + 1) if row.bare else None
+            outputs.append(Output(row.number, reply, contest.finished.get(row), row.odds[: len(reply)], gain))
         return outputs
 
     def _admit(self) -> list[Row]:

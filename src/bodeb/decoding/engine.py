@@ -50,6 +50,7 @@ class Engine:
             slots, rank = 1 if settings.independent else slots, None
             sharing = Sharing(self._chosen_noise_seed(settings), settings.independent, one_draw or slots == 1)
             plain = only is not None and not only.is_guided and (only.candidates or 1) == 1
+            plain &= not (settings.uncertainty or settings.abstain)  # which want a bare line
             if only and plain and speaker.runs_in_graphs:
                 draws, sampler = LineDraws(speaker.draws, sharing, slots), Sampler(self.vocabulary, only)
                 runner = GraphedRunner(speaker.network, draws, sampler, slots, settings.max_new_tokens)

@@ -70,9 +70,11 @@ def guided(
     return scores
 
 
-def merit(log_p: float, log_q: float, tokens: int) -> float:
-    """Ranks a context's candidates: how much likelier the context makes one, and how likely it is.
+def pmi(log_p: float, log_q: float, tokens: int) -> float:
+    """How much likelier the context makes a reply. Dividing by the length itself would favour the shortest."""
+    return (log_p - log_q) / math.sqrt(tokens)
 
-    Dividing the first by the root of the length, and not the length, keeps the shortest from winning.
-    """
-    return (log_p - log_q) / math.sqrt(tokens) + log_p / tokens
+
+def merit(log_p: float, log_q: float, tokens: int) -> float:
+    """Ranks a context's candidates."""
+    return pmi(log_p, log_q, tokens) + log_p / tokens

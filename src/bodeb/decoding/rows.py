@@ -18,6 +18,7 @@ class Request:
     """The prompt with the context left out. Contrast and selection need it."""
     alternatives: int | None = None
     """Record each token's log-probability, and those of this many of the likeliest."""
+    wants_pmi: bool = False
 
 
 class Odds(NamedTuple):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from bodeb.decoding.decoder import default_variety
 from bodeb.decoding.settings import DecodingSettings
 from bodeb.serving.chat.exchange import Exchange, Service
 from bodeb.serving.chat.metrics import CountRequests
@@ -26,10 +27,10 @@ def _describe(model: "Model", name: str, defaults: DecodingSettings, limits: Lim
         "object": "model",
         "created": int(time.time()),
         "owned_by": "bodeb",
-        "method": model.card.method,
-        "context_limit": model.card.context_limit,
-        "variety": model.default_variety if defaults.variety is None else defaults.variety,
-        "can_abstain": model.can_abstain,
+        "method": model._card.method,
+        "context_limit": model._card.context_limit,
+        "variety": (default_variety(model._card) or 0.0) if defaults.variety is None else defaults.variety,
+        "can_abstain": "abstention" in model._card.calibration,
         "abstain": defaults.abstain,
         "limits": {
             "n": limits.most_replies,

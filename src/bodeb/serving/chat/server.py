@@ -1,7 +1,6 @@
 """Load a model and serve it until told to stop."""
 
 import gc
-import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -28,9 +27,6 @@ def serve_model(
     conversation_log: Path | None,
     announce: Callable[[str], None],
 ) -> None:
-    # oneDNN keeps half a megabyte for each size of batch that it meets, and would keep a thousand of them.
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "32")
     listener = listen(access)
     with listener.socket, ExitStack() as files:
         conversations = (

@@ -62,7 +62,7 @@ class FeedForwardLink(Link):
 def _link(shape: Shape, role: Role) -> Link:
     width, depth, features = (shape.widths[name] for name in ("embedding", "attention", "random"))
     if role == "encoder feed-forward":
-        return FeedForwardLink(width, shape.widths["feed_forward"], width, bias=True)
+        return FeedForwardLink(width, shape.widths["random_feed_forward"], width, bias=True)
     return (
         InputLink(width, features, depth) if role == "attention input" else OutputLink(depth, features, width)
     )
@@ -70,9 +70,10 @@ def _link(shape: Shape, role: Role) -> Link:
 
 class RlTransformer(Transformer):
     presets: ClassVar = {
-        "small": PRESETS["small"].including({"random": 32}),
+        # With more random features or a higher rate, a short run learns to drown the encoder, noise and all.
+        "small": PRESETS["small"].including({"random": 12, "random_feed_forward": 16}, learning_rate=2e-3),
         "paper": PRESETS["paper"].including(
-            {"random": 512, "attention": 64, "feed_forward": 2048},
+            {"random": 512, "random_feed_forward": 2048, "attention": 64, "feed_forward": 2048},
             learning_rate=1.5e-4,
             batch_replies=1,
             validate_every=10000,

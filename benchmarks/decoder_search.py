@@ -1,8 +1,10 @@
-"""Which ways of decoding earn a place, on leak-free validation contexts."""
+"""Which ways of decoding earn a place, and what the default costs, on leak-free validation contexts."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import decoder_lab as lab
+import harness
 from decoder_lab import System
 
 from bodeb.decoding.decoder import GREEDY
@@ -28,7 +30,22 @@ def _table(systems: list[System], bench: lab.Lab) -> None:
     print(lab.HEADER, *map(lab.row, results), sep="\n")
 
 
-ROWS = {"families": lambda bench: _table(FAMILIES, bench)}
+def _cost(bench: lab.Lab) -> None:
+    contexts = [context.turns for context in bench.contexts("validation")]
+
+    def replying(every: int = 1, **settings: bool) -> Callable[[int], float]:
+        return lambda seed: len(bench.model.replies(contexts[::every], seed=seed, **settings))
+
+    runs = {
+        "greedy": replying(mean=True),
+        "the default": replying(),
+        "with uncertainty": replying(8, uncertainty=True),
+    }
+    replying(len(contexts), uncertainty=True)(0)
+    harness.race(f"{len(contexts)} contexts; every eighth for uncertainty", "replies", runs, 3)
+
+
+ROWS = {"families": lambda bench: _table(FAMILIES, bench), "cost": _cost}
 
 if __name__ == "__main__":
     arguments = lab.parser(__doc__, ROWS).parse_args()

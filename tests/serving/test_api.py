@@ -56,7 +56,7 @@ def gathered(stream):
 
 def test_models(client):
     (model,) = client.models.list()
-    assert (model.id, model.method, "abstention" in model._card.calibration) == ("tiny-bot", "bodeb-m", True)
+    assert (model.id, model.method, model.can_abstain) == ("tiny-bot", "bodeb-m", True)
     assert client.models.retrieve("tiny-bot") == model
     with pytest.raises(openai.NotFoundError):
         client.models.retrieve("other")

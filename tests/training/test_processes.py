@@ -1,6 +1,7 @@
-"""Two real processes on the CPU, started by torchrun."""
+"""Two real processes on the CPU, started by torchrun or by `accelerate launch`."""
 
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -20,6 +21,17 @@ def launch(*arguments):
     rendezvous = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
     return subprocess.Popen(
         [*torchrun, *rendezvous, "-m", "bodeb", *map(str, arguments)], stderr=subprocess.PIPE, text=True
+    )
+
+
+def launch_by_accelerate(*arguments):
+    """`--multi_gpu` is its flag for several processes, with GPUs or without."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    accelerate = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
+    rendezvous = ["--num_machines=1", "--main_process_ip=127.0.0.1", f"--main_process_port={port}"]
+    return subprocess.Popen(
+        [*accelerate, *rendezvous, "-m", "bodeb", *map(str, arguments)], stderr=subprocess.PIPE, text=True
     )
 
 
@@ -55,7 +67,9 @@ def test_two_processes_match_one_and_resume_after_one_is_killed(
             time.sleep(0.01)
         psutil.Process(process.pid).children()[-1].kill()
         process.communicate(timeout=300)
-    assert "Resuming from step" in finish(launch("train", sample, "--out", out, *flags))
+    assert "Resuming from step" in finish(
+        (launch_by_accelerate if shard else launch)("train", sample, "--out", out, *flags)
+    )
     # Twelve updates move a weight by up to 1e-3; a different order of summing leaves far less.
     torch.testing.assert_close(comparable(tmp_path / "one"), comparable(out), rtol=0, atol=3e-5)
 
@@ -65,7 +79,7 @@ def test_two_processes_write_the_replies_that_one_does(tmp_path, trained, sample
         trained("gpt2"), sample, tmp_path / "one.jsonl", limit=45, draws=3, max_new_tokens=6, device="cpu"
     )
     flags = ["--limit=45", "--draws=3", "--max-new-tokens=6", "--device=cpu"]
-    finish(launch("generate", trained("gpt2"), sample, "--out", tmp_path / "two.jsonl", *flags))
+    finish(launch_by_accelerate("generate", trained("gpt2"), sample, "--out", tmp_path / "two.jsonl", *flags))
     one, two = (
         [json.loads(line) for line in (tmp_path / name).open()] for name in ("one.jsonl", "two.jsonl")
     )

@@ -1,6 +1,6 @@
 """Matrix products for inference on a CPU.
 
-torch sends float32 products to MKL, which is slow on AMD processors and for a few dozen rows. It also ships oneDNN,
+torch sends float32 products to MKL, which is slow on AMD processors and for few rows. It also ships oneDNN,
 which is not, given weights stored as (out, in).
 """
 
@@ -12,8 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-# Below these, reading the weights or calling oneDNN takes longer than the arithmetic.
-_FEWEST_ROWS = 4
+# Below this, calling oneDNN takes longer than the arithmetic.
 _FEWEST_WEIGHTS = 1 << 17
 
 
@@ -46,8 +45,7 @@ def _suits_onednn(weight: Tensor) -> bool:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `torch.nn.functional.linear`."""
-    enough = x.numel() >= _FEWEST_ROWS * weight.shape[1]
-    if enough and not torch.is_grad_enabled() and weight.is_contiguous() and _suits_onednn(weight):
+    if not torch.is_grad_enabled() and weight.is_contiguous() and _suits_onednn(weight):
         return _by_onednn(x.contiguous(), weight, bias)
     return nn.functional.linear(x, weight, bias)
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -54,7 +55,7 @@ def test_ratings_are_summarised(expected, capsys):
     with Path("answers.csv").open(encoding="utf-8-sig", newline="") as file:
         verdicts = Counter(row["verdict"] for row in csv.DictReader(file))
     assert verdicts == {"win": 6, "loss": 3, "tie": 3}
-    assert "50.0" in capsys.readouterr().out
+    assert re.search(r"50%?\s+25%?\s+25%?", capsys.readouterr().out)
 
 
 def test_a_study_is_reused_and_gives_the_same_table(expected, monkeypatch):

@@ -11,7 +11,7 @@ import argparse
 import json
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -59,7 +59,7 @@ class Result:
     """The standard deviation of single replies' coherence."""
 
 
-def parser(description: str, rows: dict[str, Callable[..., None]]) -> argparse.ArgumentParser:
+def parser(description: str, rows: Collection[str]) -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=description)
     flags.add_argument("rows", nargs="+", choices=rows)
     flags.add_argument("--model", required=True, help="a Bayesian model folder")

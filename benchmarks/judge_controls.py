@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from bodeb.comparisons import CompareOptions, compare
 from bodeb.corpus import open_corpus
 from bodeb.scoring.evaluate import evaluate
 from bodeb.scoring.reply import Reply
-from bodeb.studies import CompareOptions, compare
 
 
 def against_controls(corpus: str, limit: int, metric: str) -> None:

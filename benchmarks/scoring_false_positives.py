@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
+from bodeb.comparisons.alignment import dialogue_numbers
 from bodeb.scoring.evaluate import measure
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import read_replies
 from bodeb.scoring.reply import Reply
 from bodeb.scoring.sample import Sample, draw_groups
 from bodeb.scoring.significance import holm, permutation_test, t_test
-from bodeb.studies.alignment import dialogue_numbers
 
 METRICS = ["dist1", "dist2", "mattr", "mtld", "hdd", "length"]
 ALPHA = 0.05

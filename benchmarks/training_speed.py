@@ -23,7 +23,7 @@ from bodeb.models.pretrained import load_config, load_network, load_tokenizer
 from bodeb.models.processes import Processes
 from bodeb.models.rendering import Renderer
 from bodeb.training.batches import by_tokens
-from bodeb.training.learner import Learner
+from bodeb.training.learner import Learner, scored_tokens
 from bodeb.training.settings import TrainingSettings
 from bodeb.training.tokens import Sequence, reply_starts, tokenise
 
@@ -50,7 +50,7 @@ class Bench:
 
         def run(n: int) -> int:
             learner.update(updates[n], n + 1, RATE, 1e-6)
-            return scored(updates[n])
+            return scored_tokens(updates[n])
 
         return run
 
@@ -72,16 +72,12 @@ class Bench:
             p.numel() for name, p in shapes.named_parameters() if ".h." in name or ".layers." in name
         )
         sequences = [sequence for update in updates for sequence in update]
-        tokens, targets = sum(len(sequence.ids) - 1 for sequence in sequences), scored(sequences)
+        tokens, targets = sum(len(sequence.ids) - 1 for sequence in sequences), scored_tokens(sequences)
         flops = 6 * (blocks * tokens + shapes.get_output_embeddings().weight.numel() * targets)
         ceiling = harness.arithmetic_ceiling(self.options)
         print(
             f"  arithmetic bound {targets * ceiling / flops:.0f} scored tokens/s, at {ceiling / 1e9:.0f} GFLOP/s"
         )
-
-
-def scored(sequences: list[Sequence]) -> int:
-    return sum(int(sequence.scored.sum()) for sequence in sequences)
 
 
 def update(bench: Bench) -> None:
@@ -119,7 +115,7 @@ def pairs(bench: Bench) -> None:
             torch.nn.utils.clip_grad_norm_(stock.parameters(), 1.0)
             optimiser.step()
             optimiser.zero_grad()
-        return scored(sequences)
+        return scored_tokens(sequences)
 
     one_pair_an_example([min(updates[0], key=lambda sequence: len(sequence.ids))])
     rivals = {
@@ -167,11 +163,11 @@ def trl(bench: Bench) -> None:
             examples = rows(sequences)
             for first in range(0, len(examples), 4):
                 batch = peer.data_collator(examples[first : first + 4])
-                peer.training_step(peer.model, batch, torch.tensor(scored(sequences)))
+                peer.training_step(peer.model, batch, torch.tensor(scored_tokens(sequences)))
             torch.nn.utils.clip_grad_norm_(peer.model.parameters(), 1.0)
             peer.optimizer.step()
             peer.optimizer.zero_grad()
-            return scored(sequences)
+            return scored_tokens(sequences)
 
         step(bench.warm_up(updates))
         return lambda n: step(updates[n])

@@ -8,7 +8,7 @@ from bodeb.errors import BodebError
 if TYPE_CHECKING:
     from bodeb.api import calibrate, compare, convert, evaluate, export, generate, load, train
     from bodeb.dialogue_model import Model
-    from bodeb.experiments import study
+    from bodeb.studies import study
 
 __all__ = [
     "BodebError",
@@ -24,7 +24,7 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {"Model": "bodeb.dialogue_model", "study": "bodeb.experiments"}
+_HOMES = {"Model": "bodeb.dialogue_model", "study": "bodeb.studies"}
 
 
 def __getattr__(name: str) -> Any:

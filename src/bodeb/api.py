@@ -1,7 +1,6 @@
 """The public functions. Their keyword settings are the commands' flags, with underscores for hyphens."""
 
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +8,7 @@ from bodeb.bayes.settings import BayesSettings, ConversionSettings
 from bodeb.calibration.settings import CalibrationSettings
 from bodeb.corpus import CorpusOptions, open_corpus
 from bodeb.decoding.settings import DecodingSettings, LoadingSettings, ReplySelection
-from bodeb.errors import BodebError
+from bodeb.errors import BodebError, did_you_mean
 from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import as_replies
@@ -18,17 +17,16 @@ from bodeb.settings import Settings
 from bodeb.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
+    from bodeb.comparisons.comparison import Comparison
     from bodeb.dialogue_model import Model
     from bodeb.scoring.evaluate import Scores
-    from bodeb.studies.comparison import Comparison
 
 
 def _grouped(values: dict[str, Any], *groups: type[Settings]) -> list[Any]:
     known = [name for group in groups for name in group.model_fields]
     for name in values.keys() - known:
-        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, 1))
-        raise BodebError(f"there is no setting {name!r}.{hint}")
-    return [group(**{name: values[name] for name in group.model_fields.keys() & values}) for group in groups]
+        raise BodebError(f"there is no setting {name!r}.{did_you_mean(name, known)}")
+    return [group.taken_from(values) for group in groups]
 
 
 def train(corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: Any) -> Path:
@@ -99,7 +97,7 @@ def compare(
     systems: Mapping[str, Any] | Sequence[str | Path], metrics: Sequence[str] | None = None, **settings: Any
 ) -> "Comparison":
     """Compare files of replies, or a dict from each system's name to its file or list of replies."""
-    from bodeb.studies.comparing import compare as run
-    from bodeb.studies.comparison import CompareOptions
+    from bodeb.comparisons.comparing import compare as run
+    from bodeb.comparisons.comparison import CompareOptions
 
     return run(systems, metrics, *_grouped(settings, CompareOptions, ScoreOptions, ReplyLayout))

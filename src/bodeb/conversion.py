@@ -12,7 +12,7 @@ from bodeb.errors import BodebError
 from bodeb.files import exclusive
 from bodeb.models import pretrained
 from bodeb.models.folder import SCALES, ModelCard, install, read_card
-from bodeb.models.methods import METHODS, settings_for
+from bodeb.models.methods import method_of, settings_for
 from bodeb.models.rendering import Renderer
 from bodeb.seeds import derive_seed
 from bodeb.stock import quietly
@@ -41,7 +41,7 @@ def convert_model(
         raise BodebError(f"{out}: this is the model to convert. Choose another --out.")
     bayes, inherited = settings_for(conversion.method, given), read_card(Path(base))
     assert bayes is not None
-    if inherited and (inherited.method not in METHODS or METHODS[inherited.method].baseline):
+    if inherited and method_of(inherited, base).baseline:
         raise BodebError(f"{base}: {inherited.method} is not a plain language model. Convert one that is.")
     settings = {
         "base": base,

@@ -16,7 +16,7 @@ from bodeb.errors import BodebError
 from bodeb.messages import Generated, Prompt
 from bodeb.models import pretrained
 from bodeb.models.folder import SCALES, ModelCard, read_card
-from bodeb.models.methods import METHODS
+from bodeb.models.methods import METHODS, method_of
 from bodeb.models.network import Network
 from bodeb.models.protocol import Speaker
 from bodeb.models.rendering import Renderer
@@ -73,11 +73,10 @@ def load_model(source: str | Path, loading: LoadingSettings) -> Model:
     name, folder = str(source), Path(source)
     device = choose_device(loading.device)
     card = read_card(folder)
-    if card and card.method not in METHODS:
-        raise BodebError(f"{folder}: this bodeb does not know the method {card.method!r}. Upgrade bodeb.")
+    method = method_of(card, folder) if card else METHODS["finetune"]
     renderer = Renderer(pretrained.load_tokenizer(name), card.rendering if card else None)
     speaker: CausalModel | Speaker
-    if card and METHODS[card.method].baseline:
+    if card and method.baseline:
         from bodeb.models import baselines
 
         speaker = baselines.load(folder, card, device)
@@ -90,7 +89,7 @@ def load_model(source: str | Path, loading: LoadingSettings) -> Model:
             card = ModelCard(method="finetune", base=name, rendering=renderer.style, context_limit=limit)
         network = Network(stock).to(device).requires_grad_(False).eval()
         speed_up_products(stock)
-        draws = Draws(stock, StoredScales(folder / SCALES)) if METHODS[card.method].prior else None
+        draws = Draws(stock, StoredScales(folder / SCALES)) if method.prior else None
         speaker = CausalModel(network, draws)
     texts = renderer.token_texts()
     vocabulary = Vocabulary.of(texts, renderer.end_tokens(texts), speaker.vocabulary_size, device)

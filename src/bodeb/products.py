@@ -45,7 +45,8 @@ def _suits_onednn(weight: Tensor) -> bool:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `torch.nn.functional.linear`."""
-    if not torch.is_grad_enabled() and weight.is_contiguous() and _suits_onednn(weight):
+    plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+    if plain and weight.is_contiguous() and _suits_onednn(weight):
         return _by_onednn(x.contiguous(), weight, bias)
     return nn.functional.linear(x, weight, bias)
 

@@ -117,16 +117,12 @@ def write_replies(
     card = model._card
     if selection.draws > 1 and is_repeatable(model, decoding):
         log.warning("with no weight noise and no --temperature, every draw gives the same reply.")
+    personas = [
+        (context.system or None) if selection.system is None else selection.system for context in contexts
+    ]
     work = [
-        (
-            context,
-            Prompt(
-                context.turns,
-                (context.system or card.system) if selection.system is None else selection.system,
-                draw,
-            ),
-        )
-        for context in contexts
+        (context, Prompt(context.turns, model._parts.persona(system), draw))
+        for context, system in zip(contexts, personas, strict=True)
         for draw in range(selection.draws)
     ]
     recipe = (

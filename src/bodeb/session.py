@@ -30,26 +30,27 @@ class Parts:
     def longest_reply(self, settings: DecodingSettings) -> int:
         return min(settings.max_new_tokens, self.card.context_limit // 2)
 
-    def persona(self, prompt: Prompt) -> str | None:
-        return self.card.system if prompt.system is None else prompt.system
+    def persona(self, given: str | None) -> str | None:
+        return self.card.system if given is None else given
 
     def encode(self, prompt: Prompt, room: int) -> tuple[list[int], list[int]]:
         """The prompt's ids, and the same with the context left out."""
         both = [
-            Conversation(turns, self.persona(prompt), awaits_reply=True) for turns in (prompt.turns, [""])
+            Conversation(turns, self.persona(prompt.system), awaits_reply=True)
+            for turns in (prompt.turns, [""])
         ]
         whole, bare = (fit_prompt(one, self.card.context_limit - room) for one in self.renderer.render(both))
         return whole, bare
 
     def measure(
-        self, prompt: Prompt, reply: list[int], settings: DecodingSettings
+        self, request: Request, last_turn: str, reply: list[int], settings: DecodingSettings
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Total, aleatoric and epistemic nats, (tokens, 3), over the end of the last turn and over the reply."""
-        ids, bare = self.encode(prompt, self.longest_reply(settings))
+        ids, bare = request.prompt, request.bare_prompt or []
         # What the two prompts end with is markup. Before it stands the last turn.
         closing = next((n for n in range(min(len(ids), len(bare))) if ids[-1 - n] != bare[-1 - n]), len(bare))
         closing = min(closing, len(ids) - 1)
-        turn = len(self.renderer.encode(prompt.turns[-1]))
+        turn = len(self.renderer.encode(last_turn))
         read = min(turn, _CONTEXT_TOKENS_MEASURED, len(ids) - closing - 1) if self.engine.reads_prompts else 0
         start = len(ids) - closing - read if read else len(ids)
         measured = self.engine.uncertainty(ids[:start], ids[start:] + reply, settings)
@@ -172,7 +173,9 @@ class Session:
         generated = replace(generated, genericness=None if output.pmi is None else -output.pmi)
         if settings.uncertainty or (rule and rule["measure"] in UNCERTAINTIES):
             shared = settings.model_copy(update={"noise_seed": self._shared.noise_seed})
-            of_context, of_reply = self._parts.measure(ticket.prompt, output.tokens, shared)
+            of_context, of_reply = self._parts.measure(
+                ticket.request, ticket.prompt.turns[-1], output.tokens, shared
+            )
             tokens = tuple(
                 replace(token, uncertainty=Uncertainty(*row))
                 for token, row in zip(generated.tokens, of_reply.tolist(), strict=True)

@@ -1,6 +1,7 @@
 """The base of every group of settings. One class is the Python argument, the flags and the stored JSON."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -27,3 +28,8 @@ class Settings(BaseModel):
             super().__init__(**values)
         except ValidationError as error:
             raise BodebError(describe_invalid(error)) from None
+
+    @classmethod
+    def taken_from(cls, values: Mapping[str, Any]) -> Self:
+        """From those of the values that are this group's."""
+        return cls(**{name: value for name, value in values.items() if name in cls.model_fields})

@@ -4,6 +4,7 @@ import torch
 
 import bodeb
 from bodeb.decoding.line_draws import Sharing
+from bodeb.decoding.rows import Request
 from bodeb.decoding.settings import DecodingSettings
 from bodeb.decoding.uncertainty import decompose, read_by_steps
 from bodeb.dialogue_model import open_session
@@ -80,8 +81,9 @@ def test_uncertainty_of_draws_that_agree_and_of_draws_that_are_sure_but_differ()
 def test_one_batched_pass_matches_eight_ordinary_models(trained, architecture):
     model, stock = bodeb.load(trained(architecture)), tiny.plain(trained(architecture)).requires_grad_(False)
     parts, reply = model._parts, [50, 60, 70]
-    of_context, of_reply = parts.measure(Prompt(CONTEXT), reply, DecodingSettings(max_new_tokens=8))
-    ids, draws = parts.encode(Prompt(CONTEXT), 8)[0], parts.engine.speaker.draws
+    (ids, bare), draws = parts.encode(Prompt(CONTEXT), 8), parts.engine.speaker.draws
+    request = Request(ids, 0, 0, 8, bare_prompt=bare)
+    of_context, of_reply = parts.measure(request, CONTEXT[-1], reply, DecodingSettings())
     each = []
     for number in range(8):
         signs = draws.signs([derive_seed("uncertainty", number)])[0]

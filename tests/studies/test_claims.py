@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from bodeb.comparisons import CompareOptions, compare
 from bodeb.corpus import open_corpus
-from bodeb.experiments.claims import Judge, outcome_of
-from bodeb.experiments.entropy import flattening
-from bodeb.experiments.evidence import Estimate, Evidence, score_of
-from bodeb.experiments.history import plateau_of
-from bodeb.experiments.recipe import Check, Claim
 from bodeb.scoring.reply import Reply
-from bodeb.studies import CompareOptions, compare
+from bodeb.studies.claims import Judge, outcome_of
+from bodeb.studies.entropy import flattening
+from bodeb.studies.evidence import Estimate, Evidence, score_of
+from bodeb.studies.history import plateau_of
+from bodeb.studies.recipe import Check, Claim
 
 NOISE = np.random.default_rng(0).integers(0, 3, (4, 60))
 SHARED = np.random.default_rng(1).integers(5, 30, 60)

@@ -12,10 +12,10 @@ import tiny
 from bodeb import BodebError
 from bodeb.cli.main import main
 from bodeb.corpus.splits import SPLITS
-from bodeb.experiments import study
-from bodeb.experiments.plan import make_plans
-from bodeb.experiments.recipe_files import bundled
 from bodeb.models.methods import METHODS
+from bodeb.studies import study
+from bodeb.studies.plan import make_plans
+from bodeb.studies.recipe_files import bundled
 
 CORPORA = ("dailydialog", "empatheticdialogues", "movies", "ubuntu")
 

@@ -13,8 +13,8 @@ import tiny
 
 import bodeb
 from bodeb.cli.main import main
-from bodeb.experiments import study
-from bodeb.experiments.workspace import Workspace
+from bodeb.studies import study
+from bodeb.studies.workspace import Workspace
 
 RECIPE = """
 metrics = ["dist2", "length"]
@@ -52,7 +52,7 @@ def out(home, first, tmp_path):
 
 @pytest.fixture
 def variant(home, tmp_path, monkeypatch):
-    monkeypatch.setattr("bodeb.experiments.figures.draw_all", lambda *_: {})  # most of these tests' time
+    monkeypatch.setattr("bodeb.studies.figures.draw_all", lambda *_: {})  # most of these tests' time
 
     def write(text):
         path = tmp_path / "variant.toml"

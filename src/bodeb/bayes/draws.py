@@ -13,10 +13,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from bodeb.bayes.linear import Layer, in_blocks, in_by_out, is_linear
+from bodeb.bayes.linear import Layer, affine, in_blocks, in_by_out, is_linear
 from bodeb.bayes.scales import StoredScales
 from bodeb.errors import BodebError
-from bodeb.products import linear
 from bodeb.seeds import derive_seed
 
 
@@ -63,10 +62,6 @@ def _random_signs(seeds: list[int], width: int, like: Tensor) -> Tensor:
     octets = mixed(starts[:, None] + counts * signed(0x9E3779B97F4A7C15)).view(torch.uint8)
     bits = (octets[..., None] >> torch.arange(8, dtype=torch.uint8, device=like.device)) & 1
     return bits.flatten(1).to(like.dtype).mul_(2).sub_(1)
-
-
-def _affine(layer: Layer, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return linear(x, in_by_out(layer, weight).T, bias)
 
 
 def _kept_in(buffer: Tensor | None, value: Tensor) -> Tensor:
@@ -178,9 +173,9 @@ class Draws:
     def _forward(self, noisy: _NoisyLayer, x: Tensor) -> Tensor:
         layer, rows = noisy.layer, self._rows
         if rows is None or (rows.exempt is layer and len(self._layers) > 1):
-            return _affine(layer, x, layer.weight, layer.bias)
+            return affine(layer, x, layer.weight, layer.bias)
         if self._dense and noisy.dense:
-            return _affine(layer, x, *noisy.dense)
+            return affine(layer, x, *noisy.dense)
         assert noisy.weight_noise is not None
         flat = x.flatten(0, -2)
         s, r = rows.signs[:, noisy.inputs], rows.signs[:, noisy.outputs]
@@ -191,9 +186,9 @@ class Draws:
         )
         if owners is not None:
             s, r = s.index_select(0, owners), r.index_select(0, owners)
-        y = _affine(layer, flat * s, noisy.weight_noise, noisy.bias_noise)
+        y = affine(layer, flat * s, noisy.weight_noise, noisy.bias_noise)
         if y.is_cpu and y.dtype == torch.float32:
-            return _affine(layer, flat, layer.weight, layer.bias).addcmul_(y, r).unflatten(0, x.shape[:-1])
+            return affine(layer, flat, layer.weight, layer.bias).addcmul_(y, r).unflatten(0, x.shape[:-1])
         y = y.mul_(r) if layer.bias is None else torch.addcmul(layer.bias, y, r, out=y)
         # The mean's product comes last, so that in bfloat16 the sum is rounded once, with the noise in it.
         return y.addmm_(flat, in_by_out(layer, layer.weight)).unflatten(0, x.shape[:-1])

@@ -6,6 +6,8 @@ from typing import Any
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from bodeb.products import linear
+
 # Either class, with the attributes that this package adds to it.
 Layer = Any
 
@@ -23,7 +25,7 @@ def in_by_out(layer: Layer, matrix: Tensor) -> Tensor:
 
 def affine(layer: Layer, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """What the layer would compute with these parameters."""
-    return nn.functional.linear(x, in_by_out(layer, weight).T, bias)
+    return linear(x, in_by_out(layer, weight).T, bias)
 
 
 def in_blocks(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:

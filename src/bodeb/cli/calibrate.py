@@ -1,6 +1,6 @@
 """`bodeb calibrate`."""
 
-import json as json_module
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,7 +48,7 @@ def calibrate(
     corpus: str,
     /,
     *,
-    json: bool = False,
+    as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
     settings: Annotated[CalibrationSettings | None, Parameter(name="*", group="Search")] = None,
     loading: Annotated[LoadingSettings | None, Parameter(name="*", group="Hardware")] = None,
     reading: Annotated[CorpusOptions | None, Parameter(name="*", group="Reading the corpus")] = None,
@@ -61,7 +61,7 @@ def calibrate(
         A model folder, from `bodeb train` or `bodeb convert`.
     corpus
         A file, a folder of splits, an archive or a known name.
-    json
+    as_json
         Print every trial, as JSON.
     """
     opened = open_corpus(corpus, reading)
@@ -69,8 +69,8 @@ def calibrate(
     from bodeb.calibration.calibrate import PLOT, calibrate_model
 
     record = calibrate_model(model, opened, settings or CalibrationSettings(), loading or LoadingSettings())
-    if json:
-        print(json_module.dumps(record, indent=2))
+    if as_json:
+        print(json.dumps(record, indent=2))
         return
     if record["search"] == "variety":
         _show_variety(record)

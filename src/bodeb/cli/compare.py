@@ -9,14 +9,14 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from bodeb.comparisons import comparing
+from bodeb.comparisons.comparison import Cell, CompareOptions, Comparison, format_of
+from bodeb.comparisons.tables import caption, heading, replies_csv
 from bodeb.files import write_text
 from bodeb.scoring.catalog import format_score
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.outputs import check_output
 from bodeb.scoring.reply import ReplyLayout
-from bodeb.studies import comparing
-from bodeb.studies.comparison import Cell, CompareOptions, Comparison, format_of
-from bodeb.studies.tables import caption, heading, replies_csv
 from bodeb.terminal import log, printable, stdout
 
 _HEADING_WIDTH, _COLUMN_WIDTH = 20, 18

@@ -1,6 +1,6 @@
 """`bodeb data`: describe and audit a corpus."""
 
-import json as json_module
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,8 +22,9 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 def data(
     corpus: str,
+    /,
     *,
-    json: Annotated[bool, Parameter(negative=())] = False,
+    as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
     out: Path | None = None,
     plot: Path | None = None,
     examples: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 3,
@@ -36,7 +37,7 @@ def data(
     corpus
         A file, folder, archive or Hugging Face dataset, or one of dailydialog, empatheticdialogues,
         cornell and ubuntu.
-    json
+    as_json
         Print the findings as JSON.
     out
         Write the corpus to this file as `messages` JSON Lines.
@@ -61,8 +62,8 @@ def data(
         log.info(f"Wrote the plot to {plot}")
     if out:
         log.info(f"Wrote {write_messages(opened, out):,} dialogues to {out}")
-    if json:
-        print(json_module.dumps(findings, indent=2))
+    if as_json:
+        print(json.dumps(findings, indent=2))
         return
     _show_reading(findings)
     for dialogue in evenly_spaced(opened, opened.splits[0], examples):

@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from rich import box
 from rich.table import Table
 
+from bodeb.comparisons.comparing import named_files
 from bodeb.errors import BodebError
 from bodeb.files import write_text
 from bodeb.scoring.outputs import check_output
@@ -19,7 +20,6 @@ from bodeb.serving.rating.plan import Plan, make_plan
 from bodeb.serving.rating.store import Store
 from bodeb.serving.rating.summary import Summary, answers_csv, summarize, summary_csv
 from bodeb.serving.settings import RatingAccess, SampleSettings
-from bodeb.studies.comparing import named_files
 from bodeb.terminal import log, printable, stdout
 
 

@@ -8,10 +8,10 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from bodeb import experiments
+from bodeb import studies
 from bodeb.errors import BodebError
-from bodeb.experiments.costs import TWO_CORES_GFLOPS, duration
-from bodeb.experiments.recipe_files import bundled, read_document
+from bodeb.studies.costs import TWO_CORES_GFLOPS, duration
+from bodeb.studies.recipe_files import bundled, read_document
 from bodeb.terminal import printable, stdout
 
 _VERDICT_STYLES = {"reproduced": "green", "not reproduced": "red", "not testable": "dim"}
@@ -61,7 +61,7 @@ def study(
         raise BodebError(
             "give --out a folder for the work and the results. --list names the bundled recipes."
         )
-    done = experiments.study(
+    done = studies.study(
         recipes,
         out,
         scale=scale,
@@ -101,7 +101,7 @@ def _print(header: list[str], rows: list[list[str]]) -> None:
     stdout.print(table)
 
 
-def _print_work(done: experiments.Study, gflops: float) -> None:
+def _print_work(done: studies.Study, gflops: float) -> None:
     rows = [
         [job["step"], job["label"], duration(job["seconds"]) if job["pending"] else "done"]
         for job in done.work

@@ -1,6 +1,5 @@
 """Drafts -> dialogues: roles, system prompts, merged turns, scenes and the choice of speaker."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -9,6 +8,7 @@ from itertools import chain, islice
 from bodeb.corpus.detokenize import detokenize
 from bodeb.corpus.dialogue import Dialogue
 from bodeb.corpus.reading import Draft, Reading, Turn
+from bodeb.text import encodable
 
 _ROLES = {
     **dict.fromkeys(("user", "human", "prompter", "usr"), "user"),
@@ -17,7 +17,6 @@ _ROLES = {
     **dict.fromkeys(("system", "developer", "sys"), "system"),
     **dict.fromkeys(("tool", "function", "observation", "function_call", "ipython"), "tool"),
 }
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _SCENE_TURNS = 20
 
 Placed = tuple[str | None, Dialogue]
@@ -31,7 +30,7 @@ def clean(text: str) -> str:
     if "\0" in text:
         text = text.replace("\0", "")
     if not text.isascii():
-        text = unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", text))
+        text = unicodedata.normalize("NFC", encodable(text))
     return text.strip()
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 from bodeb.corpus.limits import RECORD_CHARACTERS
 from bodeb.errors import BodebError
@@ -51,9 +51,6 @@ class Document:
         # A pipe can be read only once.
         self.content = content.read_bytes() if isinstance(content, Path) and content.is_fifo() else content
         self.given_encoding = encoding
-
-    def with_encoding(self, encoding: str | None) -> Self:
-        return type(self)(self.content, self.name, encoding)
 
     def open(self) -> IO[bytes]:
         return self.content.open("rb") if isinstance(self.content, Path) else io.BytesIO(self.content)

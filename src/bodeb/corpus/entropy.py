@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from bodeb.corpus.extras import require
 from bodeb.errors import BodebError
 from bodeb.files import atomic_path
 
@@ -57,7 +56,9 @@ def positional_entropy(turns: Iterable[str], positions: int = 40) -> dict[str, l
 
 
 def plot_entropy(curves: dict[str, list[Any]], target: Path) -> None:
-    figure = require("matplotlib.figure", "Plotting").Figure(figsize=(7, 5), dpi=150, layout="constrained")
+    from matplotlib.figure import Figure  # slow to import
+
+    figure = Figure(figsize=(7, 5), dpi=150, layout="constrained")
     kind = target.suffix.removeprefix(".").lower()
     if kind not in ("png", "svg", "pdf"):
         raise BodebError(f"{target}: name the plot with .png, .svg or .pdf.")

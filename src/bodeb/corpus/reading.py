@@ -41,12 +41,10 @@ class Tally:
     """Counts by reason, each with the first few places."""
 
     entries: dict[str, dict[str, Any]] = field(default_factory=dict)
-    total: int = 0
 
     def add(self, reason: str, name: str, place: Place | None = None) -> None:
         entry = self.entries.setdefault(reason, {"reason": reason, "count": 0, "places": []})
         entry["count"] += 1
-        self.total += 1
         if len(entry["places"]) < _PLACES_KEPT and describe_place(name, place) not in entry["places"]:
             entry["places"].append(describe_place(name, place))
 

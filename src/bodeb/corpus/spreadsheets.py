@@ -69,7 +69,8 @@ def _as_typed(cell: Any) -> str:
 
 
 def _sheet_rows(sheet: Any, name: str) -> Rows:
-    unescape = require("openpyxl.utils.escape", "Reading xlsx").unescape
+    from openpyxl.utils.escape import unescape
+
     with refusing_damage(name, "xlsx"):
         sheet.reset_dimensions()  # Some writers state a wrong size, which would cut the sheet short.
         for number, cells in enumerate(sheet.iter_rows(), 1):
@@ -80,7 +81,8 @@ def _sheet_rows(sheet: Any, name: str) -> Rows:
 
 def sheets(document: Document) -> Iterator[tuple[str, Rows]]:
     """Each sheet's name and its rows that are not blank."""
-    openpyxl = require("openpyxl", f"Reading {document.name}")
+    import openpyxl  # slow to import
+
     with document.open() as stream:
         with refusing_damage(document.name, "xlsx"), warnings.catch_warnings(action="ignore"):
             unpacked = sum(member.file_size for member in zipfile.ZipFile(stream).infolist())

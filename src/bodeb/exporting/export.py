@@ -18,7 +18,7 @@ from bodeb.exporting.template import chat_template
 from bodeb.files import exclusive
 from bodeb.models import pretrained
 from bodeb.models.folder import CARD, CHECKPOINT, SCALES, ModelCard, read_card
-from bodeb.models.methods import METHODS
+from bodeb.models.methods import method_of
 from bodeb.models.rendering import Renderer
 from bodeb.stock import quietly
 
@@ -61,14 +61,13 @@ def export_model(
 def _is_bayesian(source: str, card: ModelCard | None) -> bool:
     if card is None:
         return False
-    if card.method not in METHODS:
-        raise BodebError(f"{source}: this bodeb does not know the method {card.method!r}. Upgrade bodeb.")
-    if METHODS[card.method].baseline:
+    method = method_of(card, source)
+    if method.baseline:
         raise BodebError(
             f"{source}: a {card.method} model cannot be exported, as transformers has no such network. "
             "Use `bodeb serve` to call it from other programs."
         )
-    return METHODS[card.method].prior is not None
+    return method.prior is not None
 
 
 def _check_destination(source: Path, out: Path, overwrite: bool) -> None:

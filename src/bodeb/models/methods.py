@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from typing import Any
 
 from bodeb.bayes.settings import ROLES, BayesSettings
-from bodeb.errors import BodebError
+from bodeb.errors import BodebError, did_you_mean
 from bodeb.models.baselines.settings import BaselineSettings
+from bodeb.models.folder import ModelCard
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,15 @@ METHODS = {
 
 def _method(name: str) -> Method:
     if name not in METHODS:
-        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, METHODS, 1))
+        hint = did_you_mean(name, METHODS)
         raise BodebError(f"there is no method {name!r}.{hint} Choose from: {', '.join(METHODS)}.")
     return METHODS[name]
+
+
+def method_of(card: ModelCard, source: object) -> Method:
+    if card.method not in METHODS:
+        raise BodebError(f"{source}: this bodeb does not know the method {card.method!r}. Upgrade bodeb.")
+    return METHODS[card.method]
 
 
 def refuse_ignored(name: str, settings: Iterable[str]) -> None:

@@ -17,9 +17,9 @@ from tokenizers import Tokenizer
 from bodeb.errors import BodebError
 from bodeb.models.chat_template import ChatTemplate
 from bodeb.models.folder import Rendering
+from bodeb.text import encodable
 
 _SEPARATORS = re.compile(r"\s*[\t\n\r]\s*")
-_SURROGATES = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Renderer:
         ]
 
     def _tidy(self, text: str) -> str:
-        text = _SURROGATES.sub("\ufffd", text).strip()
+        text = encodable(text).strip()
         return _SEPARATORS.sub(" ", text) if self.style == "tabs" else text
 
     def _join(self, conversation: Conversation, encoded: list[list[int]]) -> Rendered:

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import partial
 from typing import Literal
 
-from bodeb.errors import BodebError
+from bodeb.errors import BodebError, did_you_mean
 from bodeb.scoring.measurement import Measurement
 from bodeb.scoring.metrics import (
     coherence,
@@ -116,9 +115,7 @@ def choose_metrics(
         elif _plain(name) in spellings:
             chosen.append(spellings[_plain(name)])
         else:
-            guess = "".join(
-                f" Did you mean {near}?" for near in get_close_matches(name, [*METRICS, *_SETS], 1)
-            )
+            guess = did_you_mean(name, [*METRICS, *_SETS])
             raise BodebError(
                 f"There is no metric {name!r}.{guess} Choose among {', '.join(METRICS)}, "
                 f"or the sets {', '.join(_SETS)}."

@@ -12,6 +12,7 @@ from typing import Any
 from bodeb.corpus.table import column_key
 from bodeb.errors import BodebError
 from bodeb.scoring.reply import Reply, ReplyLayout
+from bodeb.text import encodable
 
 # In order of preference, as `column_key` spells them.
 _NAMES = {
@@ -26,7 +27,6 @@ _NAMES = {
 }
 _NUMBERED = {"context": re.compile(r"(?:context|turn)(\d+)"), "reference": re.compile(r"ref(?:erence)?(\d+)")}
 _TURN_BREAKS = ("__eot__", "__eou__", "<|endoftext|>", "|||", " EOS ", "\t", "\n")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class RecordReader:
@@ -127,5 +127,4 @@ def _text(value: Any, place: str, what: str) -> str:
         raise BodebError(
             f"{place}: the {what} must be text, but is {shown}. {fix if what == 'reply' else ''}"
         )
-    # Half of an emoji, left by cutting a JSON string short, cannot be encoded or tokenised.
-    return (value if value.isascii() else _SURROGATE.sub("\ufffd", value)).strip()
+    return encodable(value).strip()

@@ -1,6 +1,5 @@
-"""Comparisons between systems, and their tables and report."""
+"""Whole experiments: a recipe becomes jobs, the jobs become tables, and the tables become verdicts."""
 
-from bodeb.studies.comparing import compare
-from bodeb.studies.comparison import CompareOptions, Comparison
+from bodeb.studies.running import Study, study
 
-__all__ = ["CompareOptions", "Comparison", "compare"]
+__all__ = ["Study", "study"]

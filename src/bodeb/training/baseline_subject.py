@@ -63,9 +63,7 @@ class BaselineSubject:
 
         self._own = BaselineSettings(**{key: chosen[key] for key in self._method.takes if key in chosen})
         self.own_settings = self._own.model_dump(mode="json", include=set(self._method.takes))
-        self.settings = TrainingSettings(
-            **{key: value for key, value in chosen.items() if key in TrainingSettings.model_fields}
-        ).filled()
+        self.settings = TrainingSettings.taken_from(chosen).filled()
         self.phases = [Phase(name=self._class.phase, keeps_last=self._class.phase == "adversarial")]
         if self._own.pretraining:
             self.phases.insert(0, Phase(name=PRETRAINING, until=self._own.pretraining))

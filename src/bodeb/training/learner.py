@@ -30,7 +30,7 @@ _MAX_GRADIENT_NORM = 1.0
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def _scored_tokens(sequences: list[Sequence]) -> int:
+def scored_tokens(sequences: list[Sequence]) -> int:
     return sum(int(sequence.scored.sum()) for sequence in sequences)
 
 
@@ -96,7 +96,7 @@ class Learner:
         self._optimiser.zero_grad()
         # Seeded afresh at every step, dropout needs no state in a checkpoint.
         torch.manual_seed(derive_seed("dropout", self._seed, step, self._processes.rank))
-        scored, passes, total = _scored_tokens(sequences), self._passes(sequences), []
+        scored, passes, total = scored_tokens(sequences), self._passes(sequences), []
         for number, one in enumerate(passes, 1):
             last = number == len(passes)
             if self.posterior:  # the same draw in every pass and process, and the KL in one pass of each
@@ -131,7 +131,7 @@ class Learner:
         if self._processes.shards:  # with no backward pass to follow, the root would stay gathered
             self._prepared.reshard()  # type: ignore[operator]
         kl = {"kl": self.posterior.kl(gather)} if self.posterior else {}
-        return {"nll": self._processes.summed(total)[0] / _scored_tokens(sequences), **kl}
+        return {"nll": self._processes.summed(total)[0] / scored_tokens(sequences), **kl}
 
     def weights(self) -> dict[str, Tensor]:
         return {name: gather(p.detach()).cpu() for name, p in self.trained.items()}

@@ -141,7 +141,3 @@ class Baseline(nn.Module, ABC):
     @property
     def vocabulary_size(self) -> int:
         return self.shape.vocabulary
-
-
-def stored_settings(card: ModelCard) -> BaselineSettings:
-    return BaselineSettings(**{k: v for k, v in card.settings.items() if k in BaselineSettings.model_fields})

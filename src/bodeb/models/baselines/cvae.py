@@ -12,16 +12,7 @@ from torch import Tensor, nn
 from bodeb.errors import BodebError
 from bodeb.models import pretrained
 from bodeb.models.baselines import stored
-from bodeb.models.baselines.base import (
-    Baseline,
-    Losses,
-    Preset,
-    Reading,
-    Shape,
-    State,
-    stored_settings,
-    token_nll,
-)
+from bodeb.models.baselines.base import Baseline, Losses, Preset, Reading, Shape, State, token_nll
 from bodeb.models.baselines.batch import Batch, contexts, joined
 from bodeb.models.baselines.conditioned import ConditionedStepper, adding, final_states
 from bodeb.models.baselines.latent import Gaussian, GaussianNetwork, Latent
@@ -80,7 +71,7 @@ class Cvae(Baseline):
         stock = pretrained.load_network(str(folder), torch.float32)
         end = pretrained.load_tokenizer(str(folder)).eos_token_id
         with stored.opened(folder / LATENT) as (shape, tensors), torch.random.fork_rng([]):
-            network = cls(shape, stored_settings(card), stock, end)
+            network = cls(shape, BaselineSettings.taken_from(card.settings), stock, end)
             network.load_state_dict(network.network.state_dict(prefix="network.") | tensors)
         return network
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from bodeb.models.baselines import stored
-from bodeb.models.baselines.base import Baseline, Shape, State, stored_settings
+from bodeb.models.baselines.base import Baseline, Shape, State
 from bodeb.models.baselines.batch import Batch, History
 from bodeb.models.baselines.noise import LineNoise, Noise
 from bodeb.models.baselines.settings import BaselineSettings
@@ -37,7 +37,7 @@ class FromScratch(Baseline):
     @classmethod
     def open(cls, folder: Path, card: ModelCard) -> Self:
         with stored.opened(folder / _WEIGHTS) as (shape, tensors), torch.random.fork_rng([]):
-            network = cls(shape, stored_settings(card))
+            network = cls(shape, BaselineSettings.taken_from(card.settings))
             network.load_state_dict(tensors)
         return network
 

@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict
 
+from bodeb.comparisons.alignment import align
 from bodeb.errors import BodebError
 from bodeb.scoring.reply import Reply
 from bodeb.seeds import derive_seed
 from bodeb.serving.settings import SampleSettings
-from bodeb.studies.alignment import align
 from bodeb.terminal import log
+from bodeb.text import encodable
 
 Criterion = Literal["diversity", "fluency", "coherence"]
 Verdict = Literal["win", "tie", "loss"]
@@ -100,5 +101,5 @@ def make_plan(systems: Mapping[str, Sequence[Reply]], settings: SampleSettings) 
 
 
 def _storable(text: str) -> str:
-    """Half an emoji has no UTF-8 form. Space around a reply would show which system wrote it."""
-    return text.strip().encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    """Space around a reply would show which system wrote it."""
+    return encodable(text).strip()

@@ -11,9 +11,9 @@ from pathlib import Path
 from bodeb.calibration.settings import CalibrationSettings
 from bodeb.corpus import Corpus
 from bodeb.corpus.audit import evenly_spaced
-from bodeb.experiments.plan import Job
 from bodeb.models.methods import METHODS
 from bodeb.scoring.catalog import choose_metrics
+from bodeb.studies.plan import Job
 from bodeb.training.settings import TrainingSettings
 
 TWO_CORES_GFLOPS = 110.0
@@ -79,10 +79,7 @@ def _replies(job: Job, split: str) -> int:
 
 
 def _training_operations(job: Job) -> float:
-    settings = TrainingSettings(
-        **{k: v for k, v in job.settings.items() if k in TrainingSettings.model_fields}
-    )
-    settings, epoch = settings.filled(), _training_tokens(job.corpus)
+    settings, epoch = TrainingSettings.taken_from(job.settings).filled(), _training_tokens(job.corpus)
     update: float = settings.batch_tokens
     if settings.batch_replies:
         update = settings.batch_replies * epoch / max(int(job.corpus.reply_counts("train").sum()), 1)

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
+from bodeb.comparisons import CompareOptions, compare
 from bodeb.scoring.reply import Reply
-from bodeb.studies import CompareOptions, compare
 
 MARKUP = "</script><script>document.title = 'ran'</script><img src=x onerror=\"document.title = 'ran'\">"
 NAME = "<b>bold</b>"

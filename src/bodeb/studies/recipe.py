@@ -1,13 +1,12 @@
 """What a recipe may say. Every table is checked here, and a key that does not belong is an error."""
 
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from bodeb.corpus import CorpusOptions
-from bodeb.errors import BodebError
+from bodeb.errors import BodebError, did_you_mean
 from bodeb.settings import Settings
 
 Table = dict[str, Any]
@@ -139,7 +138,7 @@ def grouped(values: Any, place: str, *kinds: type[Settings]) -> list[Any]:
     """One table, shared out among the groups of settings that its keys belong to."""
     require_known(_table(values, place), [key for kind in kinds for key in kind.model_fields], "key", place)
     try:
-        return [kind(**{key: values[key] for key in kind.model_fields if key in values}) for kind in kinds]
+        return [kind.taken_from(values) for kind in kinds]
     except BodebError as error:
         raise BodebError(f"{place}: {error}" if place else str(error)) from None
 
@@ -148,9 +147,8 @@ def require_known(names: Iterable[str], known: Iterable[str], what: str, place: 
     known = list(known)
     for name in names:
         if name not in known:
-            close = get_close_matches(name, known, 1)
-            fix = f"Did you mean {close[0]}?" if close else f"Choose among: {', '.join(known) or 'none'}."
-            raise BodebError(f"{place}{': ' if place else ''}there is no {what} {name!r}. {fix}")
+            fix = did_you_mean(name, known) or f" Choose among: {', '.join(known) or 'none'}."
+            raise BodebError(f"{place}{': ' if place else ''}there is no {what} {name!r}.{fix}")
 
 
 def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Table:

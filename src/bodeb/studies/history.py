@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bodeb.experiments.recipe import Table
 from bodeb.models.folder import read_card
+from bodeb.studies.recipe import Table
 
 _BUDGETS = (("max_steps", "step"), ("minutes", "minutes"), ("epochs", "epochs"))
 

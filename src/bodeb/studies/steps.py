@@ -9,11 +9,11 @@ from pathlib import Path
 
 from bodeb import api
 from bodeb.errors import BodebError
-from bodeb.experiments.history import model_record
-from bodeb.experiments.plan import Job
-from bodeb.experiments.recipe import Blank, Table
-from bodeb.experiments.workspace import Workspace
 from bodeb.models.folder import CARD
+from bodeb.studies.history import model_record
+from bodeb.studies.plan import Job
+from bodeb.studies.recipe import Blank, Table
+from bodeb.studies.workspace import Workspace
 
 _PACKAGES = ("bodeb", "torch", "transformers", "tokenizers", "numpy", "scipy", "sacrebleu")
 
@@ -29,7 +29,7 @@ def perform(job: Job, workspace: Workspace) -> Table:
 
 
 def _blank(job: Job, _: None, out: Path) -> Table:
-    from bodeb.experiments.blank import write_blank
+    from bodeb.studies.blank import write_blank
 
     settings = dict(job.settings)
     seed = settings.pop("seed")

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from bodeb.comparisons.alignment import Aligned, align
+from bodeb.comparisons.comparison import Cell, Column, CompareOptions, Comparison, System
+from bodeb.comparisons.controls import control_rows
 from bodeb.errors import BodebError
 from bodeb.scoring.catalog import METRICS, choose_metrics
 from bodeb.scoring.evaluate import measure, signature
@@ -16,9 +19,6 @@ from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import Replies, as_replies
 from bodeb.scoring.reply import Reply, ReplyLayout
 from bodeb.scoring.sample import Sample
-from bodeb.studies.alignment import Aligned, align
-from bodeb.studies.comparison import Cell, Column, CompareOptions, Comparison, System
-from bodeb.studies.controls import control_rows
 from bodeb.terminal import log, progress_bar
 
 _FEWEST_RESAMPLES = 2000

@@ -5,20 +5,20 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
+from bodeb.comparisons.tables import as_document
 from bodeb.errors import BodebError
-from bodeb.experiments import figures, write_up
-from bodeb.experiments.claims import Judge, Verdict, verdict_on
-from bodeb.experiments.entropy import entropy_curves, flattening
-from bodeb.experiments.evidence import Evidence
-from bodeb.experiments.gathering import describe_model, finished_cells, source_of, tables_of
-from bodeb.experiments.plan import Plan
-from bodeb.experiments.recipe import Table
-from bodeb.experiments.runner import every_job
-from bodeb.experiments.steps import versions
-from bodeb.experiments.workspace import Workspace, read_record
 from bodeb.files import write_text
 from bodeb.seeds import derive_seed
-from bodeb.studies.tables import as_document
+from bodeb.studies import figures, write_up
+from bodeb.studies.claims import Judge, Verdict, verdict_on
+from bodeb.studies.entropy import entropy_curves, flattening
+from bodeb.studies.evidence import Evidence
+from bodeb.studies.gathering import describe_model, finished_cells, source_of, tables_of
+from bodeb.studies.plan import Plan
+from bodeb.studies.recipe import Table
+from bodeb.studies.runner import every_job
+from bodeb.studies.steps import versions
+from bodeb.studies.workspace import Workspace, read_record
 from bodeb.terminal import log
 
 FORMAT_VERSION = 1

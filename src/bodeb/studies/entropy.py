@@ -9,9 +9,9 @@ import numpy as np
 from bodeb.corpus import Corpus, Dialogue
 from bodeb.corpus.audit import SAMPLE_DIALOGUES, evenly_spaced
 from bodeb.corpus.entropy import positional_entropy
-from bodeb.experiments.claims import Finding, outcome_of
-from bodeb.experiments.evidence import Estimate, margin_of_mean
 from bodeb.scoring.measurement import defined
+from bodeb.studies.claims import Finding, outcome_of
+from bodeb.studies.evidence import Estimate, margin_of_mean
 
 _BLOCKS = 10
 _POSITIONS = 10

@@ -9,11 +9,11 @@ from typing import Literal
 
 import numpy as np
 
-from bodeb.experiments.evidence import Estimate, Evidence, Score, score_of
-from bodeb.experiments.plan import Plan
-from bodeb.experiments.recipe import Check, Claim
-from bodeb.experiments.rows import rows_named
 from bodeb.scoring.measurement import defined
+from bodeb.studies.evidence import Estimate, Evidence, Score, score_of
+from bodeb.studies.plan import Plan
+from bodeb.studies.recipe import Check, Claim
+from bodeb.studies.rows import rows_named
 
 Outcome = Literal["holds", "fails", "no difference found", "inconclusive", "not measured"]
 

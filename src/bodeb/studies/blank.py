@@ -7,9 +7,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from bodeb.corpus import Corpus
-from bodeb.experiments.recipe import Blank
 from bodeb.models.pretrained import scratch_config
 from bodeb.stock import quietly
+from bodeb.studies.recipe import Blank
 
 _END = "<|endoftext|>"
 

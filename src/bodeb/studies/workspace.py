@@ -13,9 +13,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from bodeb.errors import BodebError
-from bodeb.experiments.plan import Job
-from bodeb.experiments.recipe import Table
 from bodeb.files import write_text
+from bodeb.studies.plan import Job
+from bodeb.studies.recipe import Table
 
 
 def read_record(path: Path) -> Table | None:

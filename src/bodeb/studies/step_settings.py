@@ -3,10 +3,10 @@
 from bodeb.bayes.settings import BayesSettings, ConversionSettings
 from bodeb.calibration.settings import CalibrationSettings
 from bodeb.decoding.settings import DecodingSettings, LoadingSettings, ReplySelection
-from bodeb.experiments.recipe import Blank, Table, grouped
 from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.methods import METHODS, baseline_settings_for, settings_for
 from bodeb.settings import Settings
+from bodeb.studies.recipe import Blank, Table, grouped
 from bodeb.training.settings import TrainingSettings
 
 # `bayes` is no step: it joins `convert` if there is one, and else `train`.

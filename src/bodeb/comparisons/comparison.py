@@ -102,7 +102,7 @@ class Comparison:
         return [name for name in self.metrics if any(each.scores[name].value is not None for each in systems)]
 
     def render(self, format: Format = "markdown") -> str:
-        from bodeb.studies import report, tables
+        from bodeb.comparisons import report, tables
 
         renderers = {"html": report.html, **tables.RENDERERS}
         if format not in renderers:

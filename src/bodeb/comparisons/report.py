@@ -11,11 +11,11 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
+from bodeb.comparisons import plots
+from bodeb.comparisons.comparison import Comparison
+from bodeb.comparisons.controls import CONTROLS
+from bodeb.comparisons.tables import as_published, caption, heading
 from bodeb.scoring.catalog import METRICS, format_score
-from bodeb.studies import plots
-from bodeb.studies.comparison import Comparison
-from bodeb.studies.controls import CONTROLS
-from bodeb.studies.tables import as_published, caption, heading
 
 # Okabe and Ito's colours and two more, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b5cd6", "#8c6d31")
@@ -23,7 +23,7 @@ _CONTROL_COLOUR = "#868e99"
 
 
 def html(comparison: Comparison) -> str:
-    page = files("bodeb.studies") / "page"
+    page = files("bodeb.comparisons") / "page"
     template, style, script = ((page / f"report.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True

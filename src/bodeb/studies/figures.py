@@ -10,15 +10,15 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from bodeb.comparisons.comparison import Comparison
+from bodeb.comparisons.plots import trade_off
+from bodeb.comparisons.report import COLOURS
 from bodeb.corpus.entropy import plot_entropy
-from bodeb.experiments.gathering import top_k_search
-from bodeb.experiments.plan import Plan
-from bodeb.experiments.recipe import Table
 from bodeb.files import atomic_path
 from bodeb.scoring.catalog import METRICS
-from bodeb.studies.comparison import Comparison
-from bodeb.studies.plots import trade_off
-from bodeb.studies.report import COLOURS
+from bodeb.studies.gathering import top_k_search
+from bodeb.studies.plan import Plan
+from bodeb.studies.recipe import Table
 from bodeb.terminal import printable
 
 _STYLE: Any = {

@@ -5,16 +5,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from bodeb.comparisons.comparing import compare
+from bodeb.comparisons.comparison import Comparison
 from bodeb.corpus import Corpus
-from bodeb.experiments.evidence import Evidence
-from bodeb.experiments.history import model_record, plateau_of
-from bodeb.experiments.plan import Job, Plan
-from bodeb.experiments.recipe import Table
-from bodeb.experiments.workspace import Workspace
 from bodeb.scoring.replies import read_replies
 from bodeb.scoring.reply import Reply
-from bodeb.studies.comparing import compare
-from bodeb.studies.comparison import Comparison
+from bodeb.studies.evidence import Evidence
+from bodeb.studies.history import model_record, plateau_of
+from bodeb.studies.plan import Job, Plan
+from bodeb.studies.recipe import Table
+from bodeb.studies.workspace import Workspace
 
 
 def finished_cells(plan: Plan, corpus: str, workspace: Workspace) -> dict[str, list[Job]]:

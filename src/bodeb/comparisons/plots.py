@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bodeb.comparisons.comparison import Cell, Comparison
 from bodeb.scoring.words import words
-from bodeb.studies.comparison import Cell, Comparison
 
 WIDTH, HEIGHT = 1040, 460
 LEFT, RIGHT, TOP, BOTTOM = 64, WIDTH - 16, 12, HEIGHT - 48

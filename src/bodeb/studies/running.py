@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bodeb.errors import BodebError
-from bodeb.experiments.costs import TWO_CORES_GFLOPS, duration, estimate_seconds
-from bodeb.experiments.plan import make_plans
-from bodeb.experiments.recipe import Table
-from bodeb.experiments.recipe_files import bundled, find_recipe
-from bodeb.experiments.runner import Runner, every_job, share
-from bodeb.experiments.workspace import Workspace
+from bodeb.studies.costs import TWO_CORES_GFLOPS, duration, estimate_seconds
+from bodeb.studies.plan import make_plans
+from bodeb.studies.recipe import Table
+from bodeb.studies.recipe_files import bundled, find_recipe
+from bodeb.studies.runner import Runner, every_job, share
+from bodeb.studies.workspace import Workspace
 from bodeb.terminal import log
 
 Source = str | os.PathLike[str]
@@ -62,7 +62,7 @@ def study(
         left = duration(sum(seconds[job] for job in pending))
         log.info(f"{len(pending)} of {len(work)} jobs to do: about {left} at {gflops:g} GFLOP/s.")
 
-    from bodeb.experiments.results import (  # matplotlib is slow to import
+    from bodeb.studies.results import (  # matplotlib is slow to import
         failures_of,
         is_settled,
         write_results,

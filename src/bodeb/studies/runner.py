@@ -8,10 +8,10 @@ from collections.abc import Container, Iterable, Sequence
 from filelock import Timeout
 
 from bodeb.errors import BodebError
-from bodeb.experiments.costs import duration, estimate_seconds
-from bodeb.experiments.plan import Job
-from bodeb.experiments.steps import perform
-from bodeb.experiments.workspace import Workspace
+from bodeb.studies.costs import duration, estimate_seconds
+from bodeb.studies.plan import Job
+from bodeb.studies.steps import perform
+from bodeb.studies.workspace import Workspace
 from bodeb.terminal import log
 
 _SECONDS_BETWEEN_LOOKS = 1.0

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bodeb.experiments.gathering import top_k_search
-from bodeb.experiments.recipe import Table
+from bodeb.comparisons.comparison import Comparison
+from bodeb.comparisons.tables import markdown_rows, markdown_text
 from bodeb.scoring.catalog import METRICS
-from bodeb.studies.comparison import Comparison
-from bodeb.studies.tables import markdown_rows, markdown_text
+from bodeb.studies.gathering import top_k_search
+from bodeb.studies.recipe import Table
 
 
 def results(document: Table, tables: Mapping[str, Comparison], plots: Mapping[str, Path]) -> str:

@@ -6,7 +6,8 @@ from itertools import product
 from typing import Any
 
 from bodeb.errors import BodebError
-from bodeb.experiments.recipe import (
+from bodeb.scoring.catalog import METRICS
+from bodeb.studies.recipe import (
     Recipe,
     SystemEntry,
     Table,
@@ -15,8 +16,7 @@ from bodeb.experiments.recipe import (
     merged,
     require_known,
 )
-from bodeb.experiments.step_settings import ORDER, STEP_SETTINGS, effective_settings
-from bodeb.scoring.catalog import METRICS
+from bodeb.studies.step_settings import ORDER, STEP_SETTINGS, effective_settings
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, fields
 
+from bodeb.comparisons.comparison import Cell, Comparison, System
 from bodeb.scoring.catalog import METRICS, format_score
-from bodeb.studies.comparison import Cell, Comparison, System
 from bodeb.terminal import printable
 
 ARROWS = {"high": "↑", "low": "↓", "one": "→1", None: ""}

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from bodeb.comparisons.comparing import best_of
+from bodeb.comparisons.comparison import Cell, Comparison
 from bodeb.scoring.catalog import METRICS
 from bodeb.scoring.measurement import Measurement, Rows, defined
 from bodeb.scoring.significance import margin
-from bodeb.studies.comparing import best_of
-from bodeb.studies.comparison import Cell, Comparison
 
 Score = Callable[[str, str], float]
 """From a metric and a row to a score."""

@@ -1,5 +1,0 @@
-"""Whole experiments: a recipe becomes jobs, the jobs become tables, and the tables become verdicts."""
-
-from bodeb.experiments.running import Study, study
-
-__all__ = ["Study", "study"]

@@ -16,7 +16,7 @@ from bodeb.calibration.trial import prompts_for
 from bodeb.corpus import Context
 from bodeb.decoding.settings import DecodingSettings
 from bodeb.dialogue_model import generate_in_order
-from bodeb.messages import UNCERTAINTIES, Prompt
+from bodeb.messages import Prompt
 from bodeb.scoring.reply import Reply
 from bodeb.seeds import derive_seed
 
@@ -25,17 +25,38 @@ Turns = tuple[str, ...]
 
 
 def _measured(bench: lab.Lab, contexts: list[Turns]) -> list[dict]:
-    """The default decoder's reply to each context, and every measure of it. Kept on disk as it comes."""
-    card, file = bench.model._card, bench.options.work / "uncertainty.jsonl"
+    """The default decoder's reply to each context, and the uncertainty at every token of both. Kept on disk."""
+    parts, settings = bench.model._parts, DecodingSettings()
+    file = bench.options.work / "token-uncertainty.jsonl"
     stored = dict(map(json.loads, file.read_text().splitlines())) if file.exists() else {}
-    keys = [derive_seed(card.identity, card.calibration.get("decoder"), turns) for turns in contexts]
+    keys = [derive_seed(parts.card.identity, parts.card.calibration["decoder"], turns) for turns in contexts]
     missing = {key: Prompt(turns) for key, turns in zip(keys, contexts, strict=True) if key not in stored}
-    replies = generate_in_order(bench.model, missing.values(), DecodingSettings(uncertainty=True))
-    for key, reply in zip(missing, replies, strict=True):
-        stored[key] = {"text": reply.text, **{name: reply.unsureness(name) for name in UNCERTAINTIES}}
+    replies = list(generate_in_order(bench.model, missing.values(), settings))
+    for (key, prompt), reply in zip(missing.items(), replies, strict=True):
+        ids = parts.encode(prompt, 64)[0]
+        nats = parts.engine.uncertainty(
+            ids[:1], ids[1:] + parts.renderer.encode(reply.text), settings
+        ).tolist()
+        # The token that ends the context is markup.
+        stored[key] = {"text": reply.text, "context": nats[: len(ids) - 2], "reply": nats[len(ids) - 1 :]}
         with file.open("a") as appended:
             print(json.dumps([key, stored[key]]), file=appended)
     return [stored[key] for key in keys]
+
+
+def _over_spans(bench: lab.Lab, turns: Turns, row: dict) -> dict[str, float]:
+    last_turn = min(len(bench.model._parts.renderer.encode(turns[-1])), 32)
+    spans = {
+        "the last turn": row["context"][-last_turn:],
+        "the last 32 tokens": row["context"][-32:],
+        "the whole context": row["context"],
+        "the reply": row["reply"],
+    }
+    return {
+        f"{name}, of {span}": float(np.mean(nats, axis=0)[column])
+        for name, column in (("epistemic", 2), ("total", 0))
+        for span, nats in spans.items()
+    }
 
 
 @torch.inference_mode()
@@ -95,7 +116,7 @@ def strange(bench: lab.Lab) -> None:
     for contexts in (familiar, ubuntu, shuffled):
         rows = [
             {
-                **{name: row[name] for name in UNCERTAINTIES},
+                **_over_spans(bench, turns, row),
                 **_at_the_mean(bench, turns, row["text"]),
                 "length (a check of the matching)": len(bench.model._parts.encode(Prompt(turns), 64)[0]),
             }

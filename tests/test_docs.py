@@ -11,6 +11,8 @@ import re
 import shlex
 import shutil
 import socket
+import sys
+import types
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,9 +20,11 @@ import pytest
 import tiny
 from cyclopts import CycloptsError, MissingArgumentError
 
+import bodeb
 from bodeb.calibration import calibrate
 from bodeb.cli.main import COMMANDS, _app, main
 from bodeb.corpus.downloads import KNOWN
+from bodeb.models import methods
 from bodeb.scoring.metrics import coherence
 from bodeb.scoring.options import ScoreOptions
 from bodeb.training.progress import Progress
@@ -176,6 +180,18 @@ def test_python_examples(page, provide):
             if arguments.startswith('"') or call not in TAKE_A_MODEL:
                 provide(call, [each for each in literals if each not in made])
         exec(compiled, names)
+
+
+def test_the_example_of_a_new_method_learns_and_replies(tmp_path, monkeypatch):
+    (code,) = (code for page, code in blocks("python") if page == "architecture.md")
+    module = types.ModuleType("bodeb.models.baselines.bigram")
+    exec(code, vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    line = re.search(r'`("bigram": .*?)`', PAGES["architecture.md"])[1]
+    monkeypatch.setitem(methods.METHODS, "bigram", eval(f"{{{line}}}", vars(methods))["bigram"])
+    chats = [["tea?", "yes please"], ["rain?", "not today"]]
+    folder = bodeb.train({"train": chats, "validation": chats}, tmp_path, method="bigram", max_steps=150)
+    assert bodeb.load(folder).replies(["tea?", "rain?"]) == ["yes please", "not today"]
 
 
 @pytest.mark.parametrize("page", PAGES)

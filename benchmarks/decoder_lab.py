@@ -11,7 +11,7 @@ import argparse
 import json
 import math
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -26,6 +26,7 @@ from bodeb.corpus import Context, CorpusOptions, open_corpus
 from bodeb.decoding.decoder import Decoder
 from bodeb.decoding.settings import DecodingSettings
 from bodeb.dialogue_model import open_session
+from bodeb.scoring.evaluate import Scores
 from bodeb.scoring.reply import Reply
 from bodeb.seeds import derive_seed
 
@@ -69,6 +70,9 @@ def parser(description: str, rows: Collection[str]) -> argparse.ArgumentParser:
     )
     flags.add_argument("--contexts", type=int, default=1000)
     flags.add_argument("--device", default="auto")
+    flags.add_argument("--dtype", help="the dialogue model's")
+    flags.add_argument("--judge-dtype", default="float32")
+    flags.add_argument("--speaker", help="whose turns are replied with, if not everyone's")
     return flags
 
 
@@ -96,8 +100,8 @@ def _other_head(model: bodeb.Model, kind: str | None) -> Iterator[None]:
 class Lab:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.model = bodeb.load(options.model, device=options.device)
-        self.corpus = open_corpus(options.corpus, CorpusOptions(exclude_leaks=True))
+        self.model = bodeb.load(options.model, device=options.device, dtype=options.dtype)
+        self.corpus = open_corpus(options.corpus, CorpusOptions(exclude_leaks=True, speaker=options.speaker))
         options.work.mkdir(parents=True, exist_ok=True)
         self._file = options.work / "replies.jsonl"
         lines = self._file.read_text().split("\n")[:-1] if self._file.exists() else []
@@ -148,6 +152,11 @@ class Lab:
         ]
         return float(np.mean([ours / theirs for ours, theirs in pairs]))
 
+    def scores(self, replies: list[Reply], metrics: Sequence[str]) -> Scores:
+        return bodeb.evaluate(
+            replies, metrics, device=self.options.device, judge_dtype=self.options.judge_dtype
+        )
+
     def results(self, systems: list[System], contexts: list[Context]) -> list[Result]:
         for start in range(0, len(contexts), _CONTEXTS_AT_ONCE):
             self.write(systems, contexts[start : start + _CONTEXTS_AT_ONCE])
@@ -157,7 +166,7 @@ class Lab:
             replies = [
                 reply for seed in range(system.seeds) for reply in self.replies(system, seed, contexts)
             ]
-            scores = bodeb.evaluate(replies, [*SIGNALS, *_FAULTS], device=self.options.device)
+            scores = self.scores(replies, [*SIGNALS, *_FAULTS])
             columns = {name: np.array([row[name] for row in scores.per_reply]) for name in SIGNALS}
             signals = {name: column.reshape(system.seeds, -1).mean(0) for name, column in columns.items()}
             faults = {name: scores.metrics[name] for name in _FAULTS}

@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import random
+from dataclasses import asdict
 from pathlib import Path
 
 import decoder_lab as lab
@@ -11,9 +12,9 @@ import numpy as np
 import torch
 from scipy import stats
 
-import bodeb
 from bodeb.calibration.trial import prompts_for
 from bodeb.corpus import Context
+from bodeb.decoding.decoder import choose_decoder
 from bodeb.decoding.settings import DecodingSettings
 from bodeb.dialogue_model import generate_in_order
 from bodeb.messages import Prompt
@@ -29,7 +30,8 @@ def _measured(bench: lab.Lab, contexts: list[Turns]) -> list[dict]:
     parts, settings = bench.model._parts, DecodingSettings()
     file = bench.options.work / "token-uncertainty.jsonl"
     stored = dict(map(json.loads, file.read_text().splitlines())) if file.exists() else {}
-    keys = [derive_seed(parts.card.identity, parts.card.calibration["decoder"], turns) for turns in contexts]
+    decoder = asdict(choose_decoder(settings, parts.card))
+    keys = [derive_seed(parts.card.identity, decoder, turns) for turns in contexts]
     missing = {key: Prompt(turns) for key, turns in zip(keys, contexts, strict=True) if key not in stored}
     replies = list(generate_in_order(bench.model, missing.values(), settings))
     for (key, prompt), reply in zip(missing.items(), replies, strict=True):
@@ -140,7 +142,7 @@ def abstain(bench: lab.Lab) -> None:
         for context, reply in zip(contexts, wary, strict=True)
     ]
     names = ("coherence", "sense", "similarity")
-    scores = bodeb.evaluate(replies, names).per_reply
+    scores = bench.scores(replies, names).per_reply
     doubt = np.array([reply.unsureness(rule["measure"]) for reply in wary])
     print(
         f"{len(replies)} replies, by {rule['measure']}. On validation: {rule['tried']}, from {rule['coherence']}."

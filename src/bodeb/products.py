@@ -1,6 +1,6 @@
-"""Matrix products for inference on a CPU.
+"""Faster matrix products for inference.
 
-torch sends float32 products to MKL, which is slow on AMD processors and for few rows. It also ships oneDNN,
+On a CPU, torch sends float32 products to MKL, which is slow on AMD processors and for few rows. It also ships oneDNN,
 which is not, given weights stored as (out, in).
 """
 
@@ -10,7 +10,10 @@ from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
+
+from bodeb.stock import choose_arithmetic
 
 # Below this, calling oneDNN takes longer than the arithmetic.
 _FEWEST_WEIGHTS = 1 << 17
@@ -64,3 +67,25 @@ def speed_up_products(network: nn.Module) -> None:
             if isinstance(layer, Conv1D):
                 layer.weight.data = layer.weight.data.T.contiguous().T
             layer.forward = partial(_forward, layer)  # type: ignore[method-assign]
+
+
+def _narrow_forward(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    product = _by_onednn if weight.is_mkldnn else nn.functional.linear
+    return product(x.bfloat16().contiguous(), weight, bias).float()
+
+
+@torch.no_grad()
+def narrow_products(network: PreTrainedModel) -> None:
+    """Products in bfloat16 and all else in float32. A language model's logits hold only up to a constant."""
+    head = network.get_output_embeddings()
+    packs = network.device.type == "cpu" and choose_arithmetic("auto", network.device) == torch.bfloat16
+    for layer in network.modules():
+        if type(layer) in (nn.Linear, Conv1D) and isinstance(layer, nn.Linear | Conv1D):
+            weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+            if layer is head:  # GPT-2's logits lie near -100, where bfloat16 has steps of half a nat
+                weight = weight - weight.mean(0)
+            weight = weight.bfloat16().contiguous()
+            if packs and _has_onednn():
+                weight = torch.ops.mkldnn._reorder_linear_weight(weight)
+            bias = None if layer.bias is None else layer.bias.bfloat16()
+            layer.forward = partial(_narrow_forward, weight, bias)  # type: ignore[method-assign]

@@ -24,6 +24,17 @@ def choose_device(name: str) -> torch.device:
         raise BodebError(f"There is no device {name!r} here. Try --device cpu, or leave it out.") from None
 
 
+def choose_arithmetic(name: str, device: torch.device) -> torch.dtype:
+    """`auto` is bfloat16 where the processor has instructions for it. Emulated, it is far slower than float32."""
+    if name != "auto":
+        return getattr(torch, name)
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return torch.bfloat16 if native else torch.float32
+
+
 @contextmanager
 def quietly() -> Iterator[None]:
     """Without transformers' loading bars and its lists of unused weights."""

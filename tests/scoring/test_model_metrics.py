@@ -14,6 +14,7 @@ from bodeb.scoring.metrics import coherence
 from bodeb.scoring.metrics.entailment import sentences
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.reply import Reply
+from bodeb.stock import choose_arithmetic
 
 TEXTS = ["Yes.", "I went to the shop and bought some tea.", "No, thank you. Not today.", ""]
 
@@ -87,6 +88,35 @@ def test_batched_likelihood_equals_the_models_own_loss(base):
         rest = tokenizer.encode(continuation, add_special_tokens=False)
         loss = plain(torch.tensor([start + rest]), labels=torch.tensor([[-100] * len(start) + rest])).loss
         assert (total, count) == pytest.approx((-loss.item() * len(rest), len(rest)), rel=1e-4)
+
+
+def test_bfloat16_likelihoods_survive_logits_far_from_zero(base, tmp_path):
+    """As GPT-2's are. Rounded as they stand, these would be out by nats."""
+    plain = transformers.AutoModelForCausalLM.from_pretrained(base("gpt2"), tie_word_embeddings=False)
+    plain.transformer.ln_f.weight.data[0], plain.transformer.ln_f.bias.data[0] = 0, 1
+    plain.lm_head.weight.data = plain.transformer.wte.weight.data * 10
+    plain.lm_head.weight.data[:, 0] = -1000
+    plain.save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(base("gpt2")).save_pretrained(tmp_path)
+    pairs = list(zip(TEXTS[::-1], TEXTS[:3], strict=False))
+    (wide, counts), (narrow, _) = (
+        judges.LanguageModel(str(tmp_path), ScoreOptions(judge_dtype=name)).log_likelihoods(pairs)
+        for name in ("float32", "bfloat16")
+    )
+    assert 0 < (np.abs(wide - narrow) / counts).max() < 0.1  # and so neither came from the other's cache
+
+
+def test_the_signature_names_the_arithmetic(scorer):
+    options = {"ue_model": scorer(*NLI_LABELS)}
+    replies = [Reply(("It is a fine day.",), "Yes.")]
+    assert "bfloat16" not in evaluate(replies, ["ue"], ScoreOptions(**options)).signature
+    assert "bfloat16" in evaluate(replies, ["ue"], ScoreOptions(**options, judge_dtype="bfloat16")).signature
+
+
+@pytest.mark.parametrize(("native", "expected"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_auto_arithmetic_follows_the_processor(native, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    assert choose_arithmetic("auto", torch.device("cpu")) == expected
 
 
 def test_a_text_is_run_once_within_and_across_runs(scorer, monkeypatch, tmp_path):

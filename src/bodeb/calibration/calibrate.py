@@ -41,7 +41,8 @@ def calibrate_model(
             record = search_top_k(model, corpus, settings)
             decoding = {**decoding, "top_k": record["chosen"]["top_k"], "temperature": 1.0}
         else:
-            record = VarietySearch(model, settings, ScoreOptions(device=loading.device)).run(corpus)
+            scoring = ScoreOptions(device=loading.device, judge_dtype=settings.judge_dtype)
+            record = VarietySearch(model, settings, scoring).run(corpus)
         record["corpus_fingerprint"] = corpus.fingerprint
         card = model._card.model_copy(update={"decoding": decoding, "calibration": record})
         write_text(folder / CARD, card.model_dump_json(indent=2) + "\n")

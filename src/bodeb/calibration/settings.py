@@ -20,6 +20,8 @@ class CalibrationSettings(Settings):
     """Validation contexts for each trial. By default as many as fit the time."""
     trials: int | None = Field(None, gt=0)
     """Try this many decoders and ignore the clock. With `--limit`, the result is the same on any machine."""
+    judge_dtype: Literal["float32", "bfloat16", "auto"] = "float32"
+    """The type of the judge's matrix products, as in `bodeb evaluate`."""
     seed: int = 0
     max_new_tokens: int = Field(64, gt=0)
     """The longest reply, in tokens."""

@@ -1,4 +1,4 @@
-"""Pretrained networks for the model-based scores: de-duplicated, cached, batched by length, in float32.
+"""Pretrained networks for the model-based scores: de-duplicated, cached and batched by length.
 
 Weights are loaded only when some text is not in the cache.
 """
@@ -15,11 +15,11 @@ import torch
 import transformers
 
 from bodeb.errors import BodebError
-from bodeb.products import speed_up_products
+from bodeb.products import narrow_products, speed_up_products
 from bodeb.scoring.measurement import Values
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.output_cache import OutputCache, Texts
-from bodeb.stock import NO_HUB_KERNELS, choose_device, fuse_gelu, quietly
+from bodeb.stock import NO_HUB_KERNELS, choose_arithmetic, choose_device, fuse_gelu, quietly
 from bodeb.terminal import progress_bar
 
 Encoded = dict[str, list[int]]
@@ -36,9 +36,10 @@ class Network:
         self._options = options
         self._max_tokens = max_tokens
         self._device = choose_device(options.device)
+        self._narrow = choose_arithmetic(options.judge_dtype, self._device) == torch.bfloat16
         with self._loading():
             self._config = transformers.AutoConfig.from_pretrained(name)
-            self.identity = f"{name}@{_revision(name)}"
+            self.identity = f"{name}@{_revision(name)}" + "/bfloat16" * self._narrow
 
     def _encode(self, texts: Texts) -> Encoded:
         # A control token that a user typed is only text.
@@ -94,7 +95,7 @@ class Network:
                 self.name, dtype=torch.float32, **NO_HUB_KERNELS
             )
         fuse_gelu(model)
-        speed_up_products(model.to(self._device))
+        (narrow_products if self._narrow else speed_up_products)(model.to(self._device))
         return model.eval()
 
     @contextmanager

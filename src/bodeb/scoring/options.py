@@ -30,6 +30,9 @@ class ScoreOptions(Settings):
     """The corpus whose training split `copied` and `copied_span` look in."""
     device: str = "auto"
     """Where models run, such as `cpu`, `cuda:1` or `mps`. `auto` takes CUDA when it is there."""
+    judge_dtype: Literal["float32", "bfloat16", "auto"] = "float32"
+    """The type of the models' matrix products. `auto` is bfloat16 where the hardware has it, which is about
+    twice as fast and moves scores slightly."""
     batch_tokens: int = Field(default=0, ge=0)
     """Tokens in one batch of a model. 0 chooses for the device."""
     cache: bool = True

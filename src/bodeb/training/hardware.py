@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from bodeb.stock import choose_arithmetic
 from bodeb.training.settings import TrainingSettings
 
 
@@ -18,11 +19,10 @@ class Hardware:
 
     @staticmethod
     def of(settings: TrainingSettings, device: torch.device) -> "Hardware":
-        half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         micro_batch, validation = (2560, 8192) if device.type == "cpu" else (16384, 131072)
         return Hardware(
             device,
-            getattr(torch, settings.dtype or ("bfloat16" if half else "float32")),
+            choose_arithmetic(settings.dtype or ("auto" if device.type == "cuda" else "float32"), device),
             settings.micro_batch_tokens or micro_batch,
             settings.validation_tokens or validation,
         )

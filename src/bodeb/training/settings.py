@@ -74,8 +74,9 @@ class TrainingSettings(Settings):
     """Over several processes, shard the model (FSDP) instead of copying it (DDP)."""
     device: str = "auto"
     """Such as cpu, cuda:1 or mps. `auto` takes CUDA when it is there."""
-    dtype: Literal["float32", "bfloat16"] | None = None
-    """The arithmetic. By default bfloat16 on a GPU that has it. What is trained stays float32."""
+    dtype: Literal["float32", "bfloat16", "auto"] | None = None
+    """The arithmetic. `auto` is bfloat16 where the hardware has it, and is the default on a GPU; on a CPU the
+    default is float32. What is trained stays float32."""
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

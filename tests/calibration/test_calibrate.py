@@ -51,7 +51,9 @@ def test_the_search_stops_when_its_time_is_up(folder, sample, tiny_judge, monkey
     ticks = count(step=10)
     monkeypatch.setattr("bodeb.calibration.variety.monotonic", lambda: next(ticks))
     main(["calibrate", str(folder), sample, "--minutes=2", "--limit=4", "--max-new-tokens=3"])
-    assert "calibration.svg" in capsys.readouterr().out
+    printed = capsys.readouterr()
+    assert "calibration.svg" in printed.out
+    assert "largely chance" in printed.err
     # A trial reads the clock three times, and the search has three quarters of the 120 s.
     assert len(json.loads((folder / "bodeb.json").read_text())["calibration"]["trials"]) == 3
 

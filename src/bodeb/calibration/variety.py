@@ -49,6 +49,11 @@ class VarietySearch:
     def run(self, corpus: Corpus) -> dict[str, Any]:
         settings, contexts = self._settings, self._contexts(corpus)
         log.info("Calibrating on %d validation contexts.", len(contexts))
+        if len(contexts) < _FEWEST_CONTEXTS:
+            log.warning(
+                f"with under {_FEWEST_CONTEXTS} contexts the choice is largely chance, and may be worse than no "
+                "calibration. Read some replies afterwards, or give more conversations."
+            )
         goal = Goal(self._try(GREEDY, contexts), settings.coherence_budget)
         _report("Greedy", goal.greedy)
         trials: list[Trial] = []

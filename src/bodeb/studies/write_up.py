@@ -72,9 +72,13 @@ def _claims(verdicts: list[Table]) -> Iterator[str]:
     if not verdicts:
         return
     yield "## Claims"
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for verdict in verdicts:
+        why = " ".join([verdict["reason"], *verdict["caveats"]])
+        alike.setdefault((verdict["says"], verdict["verdict"], why), []).append(verdict["table"])
     yield _table(
         ["Claim", "On", "Verdict", "Why"],
-        ([v["says"], v["table"], v["verdict"], " ".join([v["reason"], *v["caveats"]])] for v in verdicts),
+        ([says, ", ".join(tables), *rest] for (says, *rest), tables in alike.items()),
     )
     measured: dict[str, list[list[str]]] = {}
     for verdict in verdicts:

@@ -216,3 +216,18 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
                 target
             )
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("results/*/results.json")), ids=lambda path: path.parent.name
+)
+def test_the_results_page_gives_every_claim_its_measured_verdict(path):
+    row = rf"^\| \[(.*)\]\(\.\./results/{path.parent.name}/results\.md\) \| ([^:,|]*[^:,| ])"
+    shown = {(says, verdict.lower()) for says, verdict in re.findall(row, PAGES["results.md"], re.M)}
+    # One model stands in for both GPT-2 and DialoGPT, so the page has one row for each such pair of claims.
+    measured = {
+        (re.sub(r" \(.*\)$", "", claim["says"]), claim["verdict"])
+        for claim in json.loads(path.read_text())["claims"]
+        if not claim["says"].endswith("(DialoGPT)")
+    }
+    assert shown == measured

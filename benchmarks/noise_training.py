@@ -82,6 +82,7 @@ def _made(name: str, options: Namespace) -> Path:
             max_steps=options.steps,
             batch_tokens=512,
             validation_tokens=2048,
+            speaker=options.speaker,
         )
 
 

@@ -16,7 +16,6 @@ import torch
 
 import bodeb
 from bodeb.corpus import Corpus, CorpusOptions, open_corpus
-from bodeb.files import write_text
 from bodeb.models import baselines
 from bodeb.models.baselines.base import Baseline
 from bodeb.models.baselines.batch import Batch, History
@@ -27,6 +26,7 @@ from bodeb.models.methods import METHODS
 from bodeb.models.processes import Processes
 from bodeb.models.rendering import Conversation, Renderer
 from bodeb.models.windows import fit_prompt
+from bodeb.support.files import write_text
 from bodeb.training.baseline_subject import BaselineSubject
 from bodeb.training.hardware import Hardware
 from bodeb.training.settings import TrainingSettings

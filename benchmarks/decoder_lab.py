@@ -21,14 +21,14 @@ import torch
 from scipy import stats
 
 import bodeb
-from bodeb.calibration.trial import dist2_on_equal_words, prompts_for
 from bodeb.corpus import Context, CorpusOptions, open_corpus
-from bodeb.decoding.decoder import Decoder
-from bodeb.decoding.settings import DecodingSettings
-from bodeb.dialogue_model import open_session
+from bodeb.engine.decoder import Decoder
+from bodeb.engine.settings import DecodingSettings
+from bodeb.replying.calibration.trial import dist2_on_equal_words, prompts_for
+from bodeb.replying.model import open_session
 from bodeb.scoring.evaluate import Scores
 from bodeb.scoring.reply import Reply
-from bodeb.seeds import derive_seed
+from bodeb.support.seeds import derive_seed
 
 SIGNALS = ("coherence", "pmi", "sense", "similarity", "reference_similarity")
 _FAULTS = ("loops", "echoes", "nasl")

@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from bodeb.corpus import Context
-from bodeb.decoding.decoder import GREEDY, Decoder, choose_decoder
-from bodeb.decoding.settings import DecodingSettings
+from bodeb.engine.decoder import GREEDY, Decoder, choose_decoder
+from bodeb.engine.settings import DecodingSettings
 
 # A filter, and the temperature that its search starts from.
 RIVALS = {

@@ -7,7 +7,7 @@ import decoder_lab as lab
 import harness
 from decoder_lab import System
 
-from bodeb.decoding.decoder import GREEDY
+from bodeb.engine.decoder import GREEDY
 
 _GUARDED = replace(GREEDY, repeat_penalty=2.0, length_bonus=0.5)
 _CONTRAST = replace(_GUARDED, contrast=0.6, temperature=0.5)

@@ -15,9 +15,9 @@ from transformers import AutoModelForCausalLM
 import bodeb
 from bodeb.bayes.scales import StoredScales
 from bodeb.corpus import open_corpus
-from bodeb.decoding.decoder import Decoder
-from bodeb.decoding.rows import Request
-from bodeb.decoding.settings import DecodingSettings
+from bodeb.engine.decoder import Decoder
+from bodeb.engine.rows import Request
+from bodeb.engine.settings import DecodingSettings
 from bodeb.models.folder import SCALES
 from bodeb.models.rendering import Conversation
 from bodeb.models.windows import fit_prompt

@@ -25,7 +25,7 @@ from bodeb.bayes.posterior import LearnedPosterior
 from bodeb.bayes.settings import BayesSettings
 from bodeb.models import pretrained
 from bodeb.models.folder import CARD, SCALES, ModelCard
-from bodeb.products import linear
+from bodeb.support.fast_linear import linear
 
 
 def parser(description: str, rows: dict[str, Callable[..., None]]) -> argparse.ArgumentParser:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bodeb.comparisons import CompareOptions, compare
 from bodeb.corpus import open_corpus
+from bodeb.scoring.comparison import CompareOptions, compare
 from bodeb.scoring.evaluate import evaluate
 from bodeb.scoring.reply import Reply
 

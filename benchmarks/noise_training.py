@@ -19,7 +19,7 @@ from safetensors.torch import load_file
 import bodeb
 from bodeb.bayes.posterior import RHO_SUFFIX
 from bodeb.bayes.priors import Gaussian
-from bodeb.decoding.decoder import Decoder
+from bodeb.engine.decoder import Decoder
 from bodeb.models.folder import SCALES
 from bodeb.training.learner import Learner
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bodeb.comparisons.alignment import dialogue_numbers
+from bodeb.scoring.comparison.alignment import dialogue_numbers
 from bodeb.scoring.evaluate import measure
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import read_replies

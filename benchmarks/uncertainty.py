@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from scipy import stats
 
-from bodeb.calibration.trial import prompts_for
 from bodeb.corpus import Context
-from bodeb.decoding.decoder import choose_decoder
-from bodeb.decoding.settings import DecodingSettings
-from bodeb.dialogue_model import generate_in_order
-from bodeb.messages import Prompt
+from bodeb.engine.decoder import choose_decoder
+from bodeb.engine.settings import DecodingSettings
+from bodeb.replying.calibration.trial import prompts_for
+from bodeb.replying.messages import Prompt
+from bodeb.replying.model import generate_in_order
 from bodeb.scoring.reply import Reply
-from bodeb.seeds import derive_seed
+from bodeb.support.seeds import derive_seed
 
 _TURNS = 2
 Turns = tuple[str, ...]

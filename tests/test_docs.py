@@ -21,10 +21,10 @@ import tiny
 from cyclopts import CycloptsError, MissingArgumentError
 
 import bodeb
-from bodeb.calibration import calibrate
 from bodeb.cli.main import COMMANDS, _app, main
 from bodeb.corpus.downloads import KNOWN
 from bodeb.models import methods
+from bodeb.replying.calibration import calibrate
 from bodeb.scoring.metrics import coherence
 from bodeb.scoring.options import ScoreOptions
 from bodeb.training.progress import Progress
@@ -104,7 +104,7 @@ def provide(tmp_path, monkeypatch, gpt2, base, scorer, trained):
     monkeypatch.setattr("bodeb.scoring.significance.HALF_SAMPLES", 10)
     few = {"resamples": 10}
     monkeypatch.setattr(
-        "bodeb.comparisons.comparing._with_resamples", lambda given, _: given.model_copy(update=few)
+        "bodeb.scoring.comparison.comparing._with_resamples", lambda given, _: given.model_copy(update=few)
     )
     search = calibrate.calibrate_model
 

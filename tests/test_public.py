@@ -9,10 +9,10 @@ import pytest
 
 import bodeb
 from bodeb.cli.main import COMMANDS, _app
-from bodeb.comparisons.comparison import Cell, Comparison, System
-from bodeb.messages import Generated, Token, Uncertainty
 from bodeb.models.methods import METHODS
+from bodeb.replying.messages import Generated, Token, Uncertainty
 from bodeb.scoring.catalog import METRICS
+from bodeb.scoring.comparison.comparison import Cell, Comparison, System
 from bodeb.scoring.evaluate import Scores
 from bodeb.serving.chat.request import ChatRequest
 from bodeb.studies.running import Study

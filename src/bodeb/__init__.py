@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 if TYPE_CHECKING:
     from bodeb.api import calibrate, compare, convert, evaluate, export, generate, load, train
-    from bodeb.dialogue_model import Model
+    from bodeb.replying.model import Model
     from bodeb.studies import study
 
 __all__ = [
@@ -24,7 +24,7 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {"Model": "bodeb.dialogue_model", "study": "bodeb.studies"}
+_HOMES = {"Model": "bodeb.replying.model", "study": "bodeb.studies"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bodeb.bayes.settings import BayesSettings, ConversionSettings
-from bodeb.calibration.settings import CalibrationSettings
 from bodeb.corpus import CorpusOptions, open_corpus
-from bodeb.decoding.settings import DecodingSettings, LoadingSettings, ReplySelection
-from bodeb.errors import BodebError, did_you_mean
+from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelection
 from bodeb.models.baselines.settings import BaselineSettings
+from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import as_replies
 from bodeb.scoring.reply import ReplyLayout
-from bodeb.settings import Settings
+from bodeb.support.errors import BodebError, did_you_mean
+from bodeb.support.settings import Settings
 from bodeb.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
-    from bodeb.comparisons.comparison import Comparison
-    from bodeb.dialogue_model import Model
+    from bodeb.replying.model import Model
+    from bodeb.scoring.comparison.comparison import Comparison
     from bodeb.scoring.evaluate import Scores
 
 
@@ -42,7 +42,7 @@ def train(corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: 
 
 def convert(base: str | Path, out: str | Path, *, overwrite: bool = False, **settings: Any) -> Path:
     """Make a model Bayesian with no training, in the folder `out`, and return the folder."""
-    from bodeb.conversion import convert_model
+    from bodeb.training.conversion import convert_model
 
     conversion, bayes = _grouped(settings, ConversionSettings, BayesSettings)
     convert_model(str(base), Path(out), conversion, bayes, overwrite)
@@ -51,7 +51,7 @@ def convert(base: str | Path, out: str | Path, *, overwrite: bool = False, **set
 
 def calibrate(model: str | Path, corpus: Any, **settings: Any) -> dict[str, Any]:
     """Choose a model folder's decoding on validation dialogues, store it there, and return every trial."""
-    from bodeb.calibration.calibrate import calibrate_model
+    from bodeb.replying.calibration.calibrate import calibrate_model
 
     reading, search, loading = _grouped(settings, CorpusOptions, CalibrationSettings, LoadingSettings)
     return calibrate_model(Path(model), open_corpus(corpus, reading), search, loading)
@@ -59,7 +59,7 @@ def calibrate(model: str | Path, corpus: Any, **settings: Any) -> dict[str, Any]
 
 def load(model: str | Path, **settings: Any) -> "Model":
     """Open a model folder, or any Hugging Face causal language model. The settings are `device` and `dtype`."""
-    from bodeb.dialogue_model import load_model
+    from bodeb.replying.model import load_model
 
     return load_model(model, *_grouped(settings, LoadingSettings))
 
@@ -68,7 +68,7 @@ def generate(
     model: "Model | str | Path", corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: Any
 ) -> Path:
     """Write replies to a corpus's test contexts into the file `out`, or resume doing so, and return the file."""
-    from bodeb.replies_file import write_replies
+    from bodeb.replying.replies_file import write_replies
 
     reading, selection, decoding, loading = _grouped(
         settings, CorpusOptions, ReplySelection, DecodingSettings, LoadingSettings
@@ -97,7 +97,7 @@ def compare(
     systems: Mapping[str, Any] | Sequence[str | Path], metrics: Sequence[str] | None = None, **settings: Any
 ) -> "Comparison":
     """Compare files of replies, or a dict from each system's name to its file or list of replies."""
-    from bodeb.comparisons.comparing import compare as run
-    from bodeb.comparisons.comparison import CompareOptions
+    from bodeb.scoring.comparison.comparing import compare as run
+    from bodeb.scoring.comparison.comparison import CompareOptions
 
     return run(systems, metrics, *_grouped(settings, CompareOptions, ScoreOptions, ReplyLayout))

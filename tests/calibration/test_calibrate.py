@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import bodeb
-from bodeb.calibration.search import Goal, next_decoder
-from bodeb.calibration.trial import Trial, dist2_on_equal_words
 from bodeb.cli.main import main
-from bodeb.decoding.decoder import GREEDY
+from bodeb.engine.decoder import GREEDY
+from bodeb.replying.calibration.search import Goal, next_decoder
+from bodeb.replying.calibration.trial import Trial, dist2_on_equal_words
 
 SHORT = {"max_new_tokens": 6}
 
@@ -49,7 +49,7 @@ def test_the_stored_decoder_and_threshold_are_what_generate_then_uses(folder, sa
 
 def test_the_search_stops_when_its_time_is_up(folder, sample, tiny_judge, monkeypatch, capsys):
     ticks = count(step=10)
-    monkeypatch.setattr("bodeb.calibration.variety.monotonic", lambda: next(ticks))
+    monkeypatch.setattr("bodeb.replying.calibration.variety.monotonic", lambda: next(ticks))
     main(["calibrate", str(folder), sample, "--minutes=2", "--limit=4", "--max-new-tokens=3"])
     printed = capsys.readouterr()
     assert "calibration.svg" in printed.out
@@ -59,7 +59,7 @@ def test_the_search_stops_when_its_time_is_up(folder, sample, tiny_judge, monkey
 
 
 def test_the_top_k_search_stores_the_k_with_the_best_bleu(folder, sample, monkeypatch):
-    from bodeb.calibration import top_k
+    from bodeb.replying.calibration import top_k
     from bodeb.scoring.reply import Reply
 
     def replies_by(model, contexts, settings, decoder):

@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 from bodeb.cli.main import main
-from bodeb.comparisons import CompareOptions, compare
-from bodeb.comparisons.alignment import dialogue_numbers
-from bodeb.comparisons.comparing import name_files
-from bodeb.comparisons.plots import sweeps
-from bodeb.errors import BodebError
+from bodeb.scoring.comparison import CompareOptions, compare
+from bodeb.scoring.comparison.alignment import dialogue_numbers
+from bodeb.scoring.comparison.comparing import name_files
+from bodeb.scoring.comparison.plots import sweeps
 from bodeb.scoring.evaluate import evaluate
 from bodeb.scoring.reply import Reply
+from bodeb.support.errors import BodebError
 
 METRICS = ["dist1", "mtld", "rouge2", "loops"]
 

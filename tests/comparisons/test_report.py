@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from bodeb.comparisons import CompareOptions, compare
+from bodeb.scoring.comparison import CompareOptions, compare
 from bodeb.scoring.reply import Reply
 
 MARKUP = "</script><script>document.title = 'ran'</script><img src=x onerror=\"document.title = 'ran'\">"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from bodeb.corpus import CorpusOptions, formats, open_corpus
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 
 def chats(count, tag=""):

@@ -9,7 +9,7 @@ from bodeb.cli.main import main
 from bodeb.corpus import CorpusOptions, open_corpus
 from bodeb.corpus.audit import audit
 from bodeb.corpus.entropy import positional_entropy
-from bodeb.terminal import log
+from bodeb.support.terminal import log
 
 
 @pytest.fixture(autouse=True)

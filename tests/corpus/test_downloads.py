@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from bodeb.corpus import downloads, open_corpus
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 TEXT = b"Hello ! __eou__ Hi . __eou__\n"
 _buffer = io.BytesIO()

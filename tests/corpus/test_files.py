@@ -12,7 +12,7 @@ import pytest
 
 from bodeb.corpus import archives, open_corpus, spreadsheets
 from bodeb.corpus.limits import RECORD_CHARACTERS
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 SAID = ["Ça va, Zoë?", "“Très bien” – 5 €."]
 TEXT = "\t".join(SAID) + "\n"

@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from bodeb.corpus import CorpusOptions, open_corpus
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 A, B, C, D = "Is it raining?", "Yes, a little.", "Any tea left?", "None at all."
 BOTH = [[A, B], [C, D]]

@@ -14,7 +14,7 @@ import pytest
 
 from bodeb.corpus import open_corpus
 from bodeb.corpus.audit import audit
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 PLAIN = ["yes", "well", "the", "tea", "is", "cold", "café", "Привет", "你好", "नमस्ते", "🙂", "NA", "null"]
 AWKWARD = [

@@ -11,10 +11,10 @@ from transformers import AutoTokenizer
 
 import bodeb
 from bodeb.cli.main import main
-from bodeb.errors import BodebError
 from bodeb.exporting import export_model
 from bodeb.exporting.template import chat_template
 from bodeb.models.rendering import Conversation, Renderer
+from bodeb.support.errors import BodebError
 
 CONTEXTS = [turns[: 1 + 2 * (at % 2)] for at, turns in enumerate(tiny.dialogues("test")[:6])]
 CONTEXTS = [[turn[:30] for turn in turns] for turns in CONTEXTS]

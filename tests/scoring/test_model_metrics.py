@@ -7,14 +7,14 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 from tiny import NLI_LABELS
 
-from bodeb.errors import BodebError
 from bodeb.scoring import judges, networks
 from bodeb.scoring.evaluate import evaluate
 from bodeb.scoring.metrics import coherence
 from bodeb.scoring.metrics.entailment import sentences
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.reply import Reply
-from bodeb.stock import choose_arithmetic
+from bodeb.support.errors import BodebError
+from bodeb.support.networks import choose_arithmetic
 
 TEXTS = ["Yes.", "I went to the shop and bought some tea.", "No, thank you. Not today.", ""]
 

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from bodeb.cli.main import main
-from bodeb.errors import BodebError
 from bodeb.scoring.replies import as_replies, read_replies
 from bodeb.scoring.reply import Reply, ReplyLayout
+from bodeb.support.errors import BodebError
 
 RECORDS = [
     {"context": ["Hi, Zoë.", 'Say "when"; then stop.'], "response": "Café? It’s 5 €.", "reference": "When."},

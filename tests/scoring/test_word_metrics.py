@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bodeb.errors import BodebError
 from bodeb.scoring.evaluate import evaluate, measure
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.reply import Reply
 from bodeb.scoring.sample import Sample
 from bodeb.scoring.words import words
+from bodeb.support.errors import BodebError
 
 DIVERSITY = ["dist1", "dist2", "dist3", "mattr", "mtld", "hdd"]
 VOCABULARY = [a + b for a in "bcdfghjk" for b in "aeiouy"]

@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bodeb.decoding.settings import DecodingSettings
-from bodeb.errors import BodebError
-from bodeb.messages import Generated, Token
+from bodeb.engine.settings import DecodingSettings
+from bodeb.replying.messages import Generated, Token
 from bodeb.serving.chat.metrics import Metrics
 from bodeb.serving.chat.request import ChatRequest, make_order
 from bodeb.serving.chat.scheduler import Scheduler
@@ -17,6 +16,7 @@ from bodeb.serving.chat.stops import apply_stops
 from bodeb.serving.extra import require_serve_extra
 from bodeb.serving.listening import listen
 from bodeb.serving.settings import AccessSettings, Limits
+from bodeb.support.errors import BodebError
 
 
 def order(content="Hi.", flags=None, **fields):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bodeb.comparisons import CompareOptions, compare
 from bodeb.corpus import open_corpus
+from bodeb.scoring.comparison import CompareOptions, compare
 from bodeb.scoring.reply import Reply
 from bodeb.studies.claims import Judge, outcome_of
 from bodeb.studies.entropy import flattening

@@ -6,7 +6,7 @@ import torch
 
 import bodeb
 from bodeb.corpus import open_corpus
-from bodeb.decoding.graphed import GraphedRunner
+from bodeb.engine.graphed import GraphedRunner
 from bodeb.models.methods import settings_for
 from bodeb.models.processes import Processes
 from bodeb.models.rendering import Renderer

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from bodeb.bayes.linear import Layer, affine, in_blocks, in_by_out, is_linear
 from bodeb.bayes.scales import StoredScales
-from bodeb.errors import BodebError
-from bodeb.seeds import derive_seed
+from bodeb.support.errors import BodebError
+from bodeb.support.seeds import derive_seed
 
 
 @dataclass

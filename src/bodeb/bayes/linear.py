@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from bodeb.products import linear
+from bodeb.support.fast_linear import linear
 
 # Either class, with the attributes that this package adds to it.
 Layer = Any

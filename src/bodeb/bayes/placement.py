@@ -7,8 +7,8 @@ from transformers import PreTrainedModel
 
 from bodeb.bayes.linear import Layer, is_linear
 from bodeb.bayes.settings import BayesSettings, Role
-from bodeb.errors import BodebError
-from bodeb.seeds import derive_seed
+from bodeb.support.errors import BodebError
+from bodeb.support.seeds import derive_seed
 
 # The last part of a module's name, in GPT-2; Llama, Qwen, Mistral and Gemma; GPT-NeoX and Falcon; and others.
 _KNOWN_NAMES: dict[Role, tuple[str, ...]] = {

@@ -17,8 +17,8 @@ from bodeb.bayes.priors import Gaussian, Prior, make_prior
 from bodeb.bayes.reparameterize import draw_with_kl
 from bodeb.bayes.scales import relative_sigma, rho_of
 from bodeb.bayes.settings import BayesSettings
-from bodeb.errors import BodebError
-from bodeb.seeds import derive_seed
+from bodeb.support.errors import BodebError
+from bodeb.support.seeds import derive_seed
 
 RHO_SUFFIX = "_rho"
 

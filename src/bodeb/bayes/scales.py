@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 # A weight of exactly zero would give rho = -inf.
 SIGMA_FLOOR = 1e-8

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from bodeb.settings import Settings
+from bodeb.support.settings import Settings
 
 Role = Literal["attn", "fc", "proj", "head"]
 ROLES: tuple[Role, ...] = ("attn", "fc", "proj", "head")

@@ -8,10 +8,10 @@ from cyclopts import Parameter
 from rich import box
 from rich.table import Table
 
-from bodeb.calibration.settings import CalibrationSettings
 from bodeb.corpus import CorpusOptions, open_corpus
-from bodeb.decoding.settings import LoadingSettings
-from bodeb.terminal import printable, stdout
+from bodeb.engine.settings import LoadingSettings
+from bodeb.replying.calibration.settings import CalibrationSettings
+from bodeb.support.terminal import printable, stdout
 
 _SHOWN = ("noise", "temperature", "contrast", "plausible", "repeat_penalty", "length_bonus", "candidates")
 
@@ -66,7 +66,7 @@ def calibrate(
     """
     opened = open_corpus(corpus, reading)
 
-    from bodeb.calibration.calibrate import PLOT, calibrate_model
+    from bodeb.replying.calibration.calibrate import PLOT, calibrate_model
 
     record = calibrate_model(model, opened, settings or CalibrationSettings(), loading or LoadingSettings())
     if as_json:

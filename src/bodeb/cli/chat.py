@@ -8,10 +8,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from bodeb.decoding.settings import DecodingSettings, LoadingSettings
-from bodeb.errors import BodebError
-from bodeb.messages import Token
-from bodeb.terminal import printable, stderr, stdout
+from bodeb.engine.settings import DecodingSettings, LoadingSettings
+from bodeb.replying.messages import Token
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import printable, stderr, stdout
 
 _HELP = "/again gives another reply, /reset starts over, /quit leaves. Start with // to send a slash."
 _SHADES = ((0.85, "underline red"), (0.6, "yellow"))
@@ -48,8 +48,8 @@ def chat(
     system
         A persona, in place of the one stored with the model.
     """
-    from bodeb.chat_session import ChatSession
-    from bodeb.dialogue_model import load_model
+    from bodeb.replying.chat import ChatSession
+    from bodeb.replying.model import load_model
 
     decoding = decoding or DecodingSettings()
     if "seed" not in decoding.model_fields_set:

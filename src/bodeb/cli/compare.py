@@ -9,15 +9,15 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from bodeb.comparisons import comparing
-from bodeb.comparisons.comparison import Cell, CompareOptions, Comparison, format_of
-from bodeb.comparisons.tables import caption, heading, replies_csv
-from bodeb.files import write_text
 from bodeb.scoring.catalog import format_score
+from bodeb.scoring.comparison import comparing
+from bodeb.scoring.comparison.comparison import Cell, CompareOptions, Comparison, format_of
+from bodeb.scoring.comparison.tables import caption, heading, replies_csv
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.outputs import check_output
 from bodeb.scoring.reply import ReplyLayout
-from bodeb.terminal import log, printable, stdout
+from bodeb.support.files import write_text
+from bodeb.support.terminal import log, printable, stdout
 
 _HEADING_WIDTH, _COLUMN_WIDTH = 20, 18
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from bodeb.bayes.settings import BayesSettings, ConversionSettings
-from bodeb.terminal import printable
+from bodeb.support.terminal import printable
 
 
 def convert(
@@ -30,7 +30,7 @@ def convert(
     overwrite
         Replace a model that is already there.
     """
-    from bodeb.conversion import convert_model
+    from bodeb.training.conversion import convert_model
 
     convert_model(base, out, conversion or ConversionSettings(), bayes, overwrite)
     print(

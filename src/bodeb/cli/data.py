@@ -13,8 +13,8 @@ from bodeb.corpus.audit import SAMPLE_DIALOGUES, audit, evenly_spaced
 from bodeb.corpus.entropy import plot_entropy, positional_entropy
 from bodeb.corpus.export import write_messages
 from bodeb.corpus.reading import describe_entry
-from bodeb.errors import BodebError
-from bodeb.terminal import log, printable, stdout
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log, printable, stdout
 
 _TURNS_SHOWN = 8
 _BARS = "▁▂▃▄▅▆▇█"

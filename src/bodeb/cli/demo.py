@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Table
 
 from bodeb.scoring.catalog import format_score
-from bodeb.terminal import printable, stdout
+from bodeb.support.terminal import printable, stdout
 
 _SHOWN = 8
 
@@ -22,7 +22,7 @@ def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
     base
         Another model to start from.
     """
-    from bodeb.demo import METRICS, REPORT, run_demo
+    from bodeb.studies.demo import METRICS, REPORT, run_demo
 
     systems = run_demo(out, base)
     names = [system.name for system in systems]

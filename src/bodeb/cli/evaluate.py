@@ -8,7 +8,6 @@ from cyclopts import Parameter
 from rich import box
 from rich.table import Table
 
-from bodeb.files import write_text
 from bodeb.scoring.catalog import METRICS, format_score
 from bodeb.scoring.evaluate import Scores
 from bodeb.scoring.evaluate import evaluate as score
@@ -16,7 +15,8 @@ from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.outputs import check_output
 from bodeb.scoring.replies import read_replies
 from bodeb.scoring.reply import ReplyLayout
-from bodeb.terminal import printable, stdout
+from bodeb.support.files import write_text
+from bodeb.support.terminal import printable, stdout
 
 
 def evaluate(

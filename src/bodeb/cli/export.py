@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from bodeb.terminal import printable
+from bodeb.support.terminal import printable
 
 
 def export(

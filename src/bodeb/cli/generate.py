@@ -6,8 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from bodeb.corpus import CorpusOptions, open_corpus
-from bodeb.decoding.settings import DecodingSettings, LoadingSettings, ReplySelection
-from bodeb.terminal import printable
+from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelection
+from bodeb.support.terminal import printable
 
 
 def generate(
@@ -37,7 +37,7 @@ def generate(
     """
     opened = open_corpus(corpus, reading)
 
-    from bodeb.replies_file import write_replies
+    from bodeb.replying.replies_file import write_replies
 
     settings = selection or ReplySelection(), decoding or DecodingSettings(), loading or LoadingSettings()
     count = write_replies(model, opened, out, *settings, overwrite)

@@ -10,8 +10,8 @@ from typing import NoReturn
 
 from cyclopts import App, Parameter
 
-from bodeb.errors import BodebError
-from bodeb.terminal import log, printable, stderr
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log, printable, stderr
 
 # Each is the function of that name in the module of that name, imported only when it is run.
 COMMANDS = {

@@ -9,9 +9,7 @@ from cyclopts import Parameter
 from rich import box
 from rich.table import Table
 
-from bodeb.comparisons.comparing import named_files
-from bodeb.errors import BodebError
-from bodeb.files import write_text
+from bodeb.scoring.comparison.comparing import named_files
 from bodeb.scoring.outputs import check_output
 from bodeb.scoring.replies import read_replies
 from bodeb.scoring.reply import ReplyLayout
@@ -20,7 +18,9 @@ from bodeb.serving.rating.plan import Plan, make_plan
 from bodeb.serving.rating.store import Store
 from bodeb.serving.rating.summary import Summary, answers_csv, summarize, summary_csv
 from bodeb.serving.settings import RatingAccess, SampleSettings
-from bodeb.terminal import log, printable, stdout
+from bodeb.support.errors import BodebError
+from bodeb.support.files import write_text
+from bodeb.support.terminal import log, printable, stdout
 
 
 def rate(

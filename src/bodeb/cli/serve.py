@@ -5,10 +5,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from bodeb.decoding.settings import DecodingSettings, LoadingSettings
+from bodeb.engine.settings import DecodingSettings, LoadingSettings
 from bodeb.serving.extra import require_serve_extra
 from bodeb.serving.settings import AccessSettings, Limits
-from bodeb.terminal import printable
+from bodeb.support.terminal import printable
 
 
 def serve(

@@ -9,10 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from bodeb import studies
-from bodeb.errors import BodebError
 from bodeb.studies.costs import TWO_CORES_GFLOPS, duration
 from bodeb.studies.recipe_files import bundled, read_document
-from bodeb.terminal import printable, stdout
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import printable, stdout
 
 _VERDICT_STYLES = {"reproduced": "green", "not reproduced": "red", "not testable": "dim"}
 

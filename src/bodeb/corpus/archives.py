@@ -19,8 +19,8 @@ from typing import IO, Any
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.limits import ARCHIVE_DEPTH, ARCHIVE_MEMBERS
 from bodeb.corpus.spreadsheets import expansion_limit, is_workbook, refusing_damage, too_expansive
-from bodeb.errors import BodebError
-from bodeb.files import cache_dir
+from bodeb.support.errors import BodebError
+from bodeb.support.files import cache_dir
 
 _IN_MEMORY = 8 * 2**20
 _COMPRESSORS: dict[bytes, Callable[..., Any]] = {

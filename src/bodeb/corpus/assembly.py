@@ -8,7 +8,7 @@ from itertools import chain, islice
 from bodeb.corpus.detokenize import detokenize
 from bodeb.corpus.dialogue import Dialogue
 from bodeb.corpus.reading import Draft, Reading, Turn
-from bodeb.text import encodable
+from bodeb.support.text import encodable
 
 _ROLES = {
     **dict.fromkeys(("user", "human", "prompter", "usr"), "user"),

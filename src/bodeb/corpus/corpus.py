@@ -15,8 +15,8 @@ from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import describe_entry
 from bodeb.corpus.splits import SPLITS, TRAIN, UNDECLARED, assign_splits, split_called
 from bodeb.corpus.store import Store
-from bodeb.errors import BodebError
-from bodeb.terminal import log
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log
 
 
 def _shuffle_keys(count: int) -> np.ndarray:

@@ -11,9 +11,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from bodeb.corpus.encoding import sha256_of
-from bodeb.errors import BodebError
-from bodeb.files import cache_dir
-from bodeb.terminal import log, progress_bar
+from bodeb.support.errors import BodebError
+from bodeb.support.files import cache_dir
+from bodeb.support.terminal import log, progress_bar
 
 _WAITS = (1.0, 3.0, 9.0)
 """Seconds before each retry."""

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from bodeb.corpus.limits import RECORD_CHARACTERS
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 _BLOCK = 2**20
 _MARKS = (

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from bodeb.errors import BodebError
-from bodeb.files import atomic_path
+from bodeb.support.errors import BodebError
+from bodeb.support.files import atomic_path
 
 _TOKEN = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|\w+(?:'\w+)*|[^\w\s]")
 _END_OF_TURN = 0

@@ -6,7 +6,7 @@ from typing import Any
 
 from bodeb.corpus.corpus import Corpus
 from bodeb.corpus.dialogue import Dialogue
-from bodeb.files import atomic_path
+from bodeb.support.files import atomic_path
 
 
 def as_messages(dialogue: Dialogue) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 
 def require(module: str, purpose: str) -> ModuleType:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bodeb.corpus.limits import CONVERSATION_TURNS
 from bodeb.corpus.reading import Draft, Place, Turn
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 
 class Row(NamedTuple):

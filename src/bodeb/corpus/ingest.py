@@ -18,9 +18,9 @@ from bodeb.corpus.records import read_objects
 from bodeb.corpus.sources import FileSource, resolve
 from bodeb.corpus.splits import split_in_path
 from bodeb.corpus.store import Store
-from bodeb.errors import BodebError
-from bodeb.files import cache_dir
-from bodeb.terminal import progress_bar
+from bodeb.support.errors import BodebError
+from bodeb.support.files import cache_dir
+from bodeb.support.terminal import progress_bar
 
 
 @cache

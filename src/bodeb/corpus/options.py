@@ -2,7 +2,7 @@
 
 from pydantic import Field, field_validator
 
-from bodeb.settings import Settings
+from bodeb.support.settings import Settings
 
 
 class CorpusOptions(Settings):

@@ -26,7 +26,7 @@ from bodeb.corpus.turns import (
     speaker_name,
     turns_of,
 )
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 _SAMPLE = 200
 _LAYOUTS_KEPT = 1000

@@ -14,8 +14,8 @@ from bodeb.corpus.extras import require
 from bodeb.corpus.formats.cornell import companion_of
 from bodeb.corpus.reading import Reading
 from bodeb.corpus.splits import split_in_path
-from bodeb.errors import BodebError
-from bodeb.files import cache_dir, write_text
+from bodeb.support.errors import BodebError
+from bodeb.support.files import cache_dir, write_text
 
 _HASHED_EVERY_TIME = 64 * 2**20
 _HIDDEN = re.compile(r"(?:^|/)(?:\.[^./]|__MACOSX|__pycache__|~\$)")

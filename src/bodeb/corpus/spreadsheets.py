@@ -10,7 +10,7 @@ from typing import Any
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.extras import require
 from bodeb.corpus.limits import EXPANSION_ALLOWANCE, EXPANSION_RATIO
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 Rows = Iterator[tuple[int, list[Any]]]
 

@@ -10,17 +10,17 @@ from transformers import GenerationConfig
 
 from bodeb.bayes.draws import Draws
 from bodeb.bayes.scales import StoredScales
-from bodeb.decoding.sampling import Vocabulary
-from bodeb.decoding.settings import DecodingSettings
-from bodeb.errors import BodebError
+from bodeb.engine.sampling import Vocabulary
+from bodeb.engine.settings import DecodingSettings
 from bodeb.exporting.readme import readme
 from bodeb.exporting.template import chat_template
-from bodeb.files import exclusive
 from bodeb.models import pretrained
 from bodeb.models.folder import CARD, CHECKPOINT, SCALES, ModelCard, read_card
 from bodeb.models.methods import method_of
 from bodeb.models.rendering import Renderer
-from bodeb.stock import quietly
+from bodeb.support.errors import BodebError
+from bodeb.support.files import exclusive
+from bodeb.support.networks import quietly
 
 
 def export_model(

@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from bodeb.models.rendering import Conversation, Renderer
-from bodeb.terminal import log
+from bodeb.support.terminal import log
 
 _EOS = """\
 {%- for message in messages if message['role'] != 'system' or message['content'] | trim -%}

@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 _PLACEHOLDER = re.compile("\ue000(\\w+)\ue001")
 

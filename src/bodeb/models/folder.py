@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from bodeb.errors import BodebError
-from bodeb.files import write_text
-from bodeb.settings import describe_invalid
+from bodeb.support.errors import BodebError
+from bodeb.support.files import write_text
+from bodeb.support.settings import describe_invalid
 
 FORMAT_VERSION = 1
 CARD = "bodeb.json"

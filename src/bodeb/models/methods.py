@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bodeb.bayes.settings import ROLES, BayesSettings
-from bodeb.errors import BodebError, did_you_mean
 from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.folder import ModelCard
+from bodeb.support.errors import BodebError, did_you_mean
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedModel
 
 from bodeb.models.attention import Attention, AttentionLayer, Sequences
-from bodeb.stock import fuse_gelu
+from bodeb.support.networks import fuse_gelu
 
 _PACKABLE = {
     "gpt2",

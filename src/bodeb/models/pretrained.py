@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPT2Config, PreTrainedModel
 
-from bodeb.errors import BodebError
 from bodeb.models.folder import CARD, CHECKPOINT, read_card
 from bodeb.models.methods import METHODS
-from bodeb.stock import NO_HUB_KERNELS, quietly
+from bodeb.support.errors import BodebError
+from bodeb.support.networks import NO_HUB_KERNELS, quietly
 
 DEFAULT_CONTEXT_LIMIT = 1024
 _SIZES = {"117M": "12x768x12", "345M": "24x1024x16"}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from bodeb.models.network import Network
-from bodeb.stock import choose_device
+from bodeb.support.networks import choose_device
 
 
 def gather(tensor: Tensor) -> Tensor:

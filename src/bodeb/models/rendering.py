@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from bodeb.errors import BodebError
 from bodeb.models.chat_template import ChatTemplate
 from bodeb.models.folder import Rendering
-from bodeb.text import encodable
+from bodeb.support.errors import BodebError
+from bodeb.support.text import encodable
 
 _SEPARATORS = re.compile(r"\s*[\t\n\r]\s*")
 

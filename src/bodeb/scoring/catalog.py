@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from bodeb.errors import BodebError, did_you_mean
 from bodeb.scoring.measurement import Measurement
 from bodeb.scoring.metrics import (
     coherence,
@@ -19,6 +18,7 @@ from bodeb.scoring.metrics import (
     variety,
 )
 from bodeb.scoring.sample import Sample
+from bodeb.support.errors import BodebError, did_you_mean
 
 Needs = Literal["contexts", "references", "draws", "finish reasons", "corpus"]
 

@@ -14,13 +14,13 @@ import numpy as np
 import torch
 import transformers
 
-from bodeb.errors import BodebError
-from bodeb.products import narrow_products, speed_up_products
 from bodeb.scoring.measurement import Values
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.output_cache import OutputCache, Texts
-from bodeb.stock import NO_HUB_KERNELS, choose_arithmetic, choose_device, fuse_gelu, quietly
-from bodeb.terminal import progress_bar
+from bodeb.support.errors import BodebError
+from bodeb.support.fast_linear import narrow_products, speed_up_products
+from bodeb.support.networks import NO_HUB_KERNELS, choose_arithmetic, choose_device, fuse_gelu, quietly
+from bodeb.support.terminal import progress_bar
 
 Encoded = dict[str, list[int]]
 Batch = dict[str, torch.Tensor]

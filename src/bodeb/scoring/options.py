@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from bodeb.settings import Settings
+from bodeb.support.settings import Settings
 
 Normalization = Literal["words", "whitespace", "authors"]
 

@@ -11,9 +11,9 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from bodeb.files import cache_dir
 from bodeb.scoring.measurement import Values
-from bodeb.terminal import log
+from bodeb.support.files import cache_dir
+from bodeb.support.terminal import log
 
 Texts = tuple[str, ...]
 

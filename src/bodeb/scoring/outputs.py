@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 
 def check_output(target: Path, inputs: Iterable[Path]) -> None:

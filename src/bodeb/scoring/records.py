@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import Any
 
 from bodeb.corpus.table import column_key
-from bodeb.errors import BodebError
 from bodeb.scoring.reply import Reply, ReplyLayout
-from bodeb.text import encodable
+from bodeb.support.errors import BodebError
+from bodeb.support.text import encodable
 
 # In order of preference, as `column_key` spells them.
 _NAMES = {

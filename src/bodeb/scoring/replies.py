@@ -12,10 +12,10 @@ from typing import Any
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.spreadsheets import is_parquet, is_workbook
 from bodeb.corpus.table import Table, column_key, read_tables
-from bodeb.errors import BodebError
 from bodeb.scoring.records import RecordReader
 from bodeb.scoring.reply import Reply, ReplyLayout
-from bodeb.terminal import log
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log
 
 Replies = str | os.PathLike[str] | Iterable[Reply | Mapping[str, Any] | str]
 Records = Iterator[tuple[str, Any]]

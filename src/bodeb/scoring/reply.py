@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bodeb.settings import Settings
+from bodeb.support.settings import Settings
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 
 def require_serve_extra(command: str) -> None:

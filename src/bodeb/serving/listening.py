@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 import uvicorn
 from starlette.types import ASGIApp
 
-from bodeb.errors import BodebError
 from bodeb.serving.settings import KEY_VARIABLE, AccessSettings
-from bodeb.terminal import log
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log
 
 _GOODBYE_SECONDS = 2
 """After the drain, for the unfinished requests' errors to be sent."""

@@ -5,8 +5,8 @@ import re
 
 from pydantic import Field
 
-from bodeb.errors import BodebError
-from bodeb.settings import Settings
+from bodeb.support.errors import BodebError
+from bodeb.support.settings import Settings
 
 KEY_VARIABLE = "BODEB_API_KEY"
 

@@ -8,8 +8,8 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from bodeb.corpus import Corpus
 from bodeb.models.pretrained import scratch_config
-from bodeb.stock import quietly
 from bodeb.studies.recipe import Blank
+from bodeb.support.networks import quietly
 
 _END = "<|endoftext|>"
 

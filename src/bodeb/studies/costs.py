@@ -8,10 +8,10 @@ import math
 from functools import lru_cache
 from pathlib import Path
 
-from bodeb.calibration.settings import CalibrationSettings
 from bodeb.corpus import Corpus
 from bodeb.corpus.audit import evenly_spaced
 from bodeb.models.methods import METHODS
+from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.scoring.catalog import choose_metrics
 from bodeb.studies.plan import Job
 from bodeb.training.settings import TrainingSettings

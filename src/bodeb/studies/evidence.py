@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from bodeb.comparisons.comparing import best_of
-from bodeb.comparisons.comparison import Cell, Comparison
 from bodeb.scoring.catalog import METRICS
+from bodeb.scoring.comparison.comparing import best_of
+from bodeb.scoring.comparison.comparison import Cell, Comparison
 from bodeb.scoring.measurement import Measurement, Rows, defined
 from bodeb.scoring.significance import margin
 

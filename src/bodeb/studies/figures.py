@@ -10,16 +10,16 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from bodeb.comparisons.comparison import Comparison
-from bodeb.comparisons.plots import trade_off
-from bodeb.comparisons.report import COLOURS
 from bodeb.corpus.entropy import plot_entropy
-from bodeb.files import atomic_path
 from bodeb.scoring.catalog import METRICS
+from bodeb.scoring.comparison.comparison import Comparison
+from bodeb.scoring.comparison.plots import trade_off
+from bodeb.scoring.comparison.report import COLOURS
 from bodeb.studies.gathering import top_k_search
 from bodeb.studies.plan import Plan
 from bodeb.studies.recipe import Table
-from bodeb.terminal import printable
+from bodeb.support.files import atomic_path
+from bodeb.support.terminal import printable
 
 _STYLE: Any = {
     "svg.fonttype": "none",

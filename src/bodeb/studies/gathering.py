@@ -5,9 +5,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from bodeb.comparisons.comparing import compare
-from bodeb.comparisons.comparison import Comparison
 from bodeb.corpus import Corpus
+from bodeb.scoring.comparison.comparing import compare
+from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.replies import read_replies
 from bodeb.scoring.reply import Reply
 from bodeb.studies.evidence import Evidence

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bodeb.comparisons.comparison import CompareOptions
 from bodeb.corpus import Corpus, open_corpus
 from bodeb.corpus.encoding import sha256_of
-from bodeb.errors import BodebError
 from bodeb.scoring.catalog import choose_metrics
+from bodeb.scoring.comparison.comparison import CompareOptions
 from bodeb.scoring.options import ScoreOptions
-from bodeb.seeds import derive_seed
 from bodeb.studies.recipe import Recipe, Table, grouped, require_known
 from bodeb.studies.recipe_files import read_recipe
 from bodeb.studies.rows import Row, Step, all_rows, chosen_rows, names_of, rows_named
+from bodeb.support.errors import BodebError
+from bodeb.support.seeds import derive_seed
 
 _MAKES_THE_MODEL = ("given", "train", "convert")
 

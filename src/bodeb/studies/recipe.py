@@ -6,8 +6,8 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import Field, model_validator
 
 from bodeb.corpus import CorpusOptions
-from bodeb.errors import BodebError, did_you_mean
-from bodeb.settings import Settings
+from bodeb.support.errors import BodebError, did_you_mean
+from bodeb.support.settings import Settings
 
 Table = dict[str, Any]
 S = TypeVar("S", bound=Settings)

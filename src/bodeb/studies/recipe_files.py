@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from bodeb.corpus.encoding import Document
-from bodeb.errors import BodebError
 from bodeb.studies.recipe import Recipe, Table, merged, parse_recipe, require_known
+from bodeb.support.errors import BodebError
 
 _BUNDLED = Path(__file__).parent / "recipes"
 _KEYS_OF_PATHS = {"source", "model", "base", "train_corpus", "ue_model", "embedding_model"}

@@ -5,10 +5,7 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
-from bodeb.comparisons.tables import as_document
-from bodeb.errors import BodebError
-from bodeb.files import write_text
-from bodeb.seeds import derive_seed
+from bodeb.scoring.comparison.tables import as_document
 from bodeb.studies import figures, write_up
 from bodeb.studies.claims import Judge, Verdict, verdict_on
 from bodeb.studies.entropy import entropy_curves, flattening
@@ -19,7 +16,10 @@ from bodeb.studies.recipe import Table
 from bodeb.studies.runner import every_job
 from bodeb.studies.steps import versions
 from bodeb.studies.workspace import Workspace, read_record
-from bodeb.terminal import log
+from bodeb.support.errors import BodebError
+from bodeb.support.files import write_text
+from bodeb.support.seeds import derive_seed
+from bodeb.support.terminal import log
 
 FORMAT_VERSION = 1
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from bodeb.errors import BodebError
 from bodeb.scoring.catalog import METRICS
 from bodeb.studies.recipe import (
     Recipe,
@@ -17,6 +16,7 @@ from bodeb.studies.recipe import (
     require_known,
 )
 from bodeb.studies.step_settings import ORDER, STEP_SETTINGS, effective_settings
+from bodeb.support.errors import BodebError
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from collections.abc import Container, Iterable, Sequence
 
 from filelock import Timeout
 
-from bodeb.errors import BodebError
 from bodeb.studies.costs import duration, estimate_seconds
 from bodeb.studies.plan import Job
 from bodeb.studies.steps import perform
 from bodeb.studies.workspace import Workspace
-from bodeb.terminal import log
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 _SECONDS_OF_A_LARGE_JOB = 10

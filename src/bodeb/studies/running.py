@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bodeb.errors import BodebError
 from bodeb.studies.costs import TWO_CORES_GFLOPS, duration, estimate_seconds
 from bodeb.studies.plan import make_plans
 from bodeb.studies.recipe import Table
 from bodeb.studies.recipe_files import bundled, find_recipe
 from bodeb.studies.runner import Runner, every_job, share
 from bodeb.studies.workspace import Workspace
-from bodeb.terminal import log
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log
 
 Source = str | os.PathLike[str]
 

@@ -1,12 +1,12 @@
 """The settings that each step of a system takes, and which of them decide its result."""
 
 from bodeb.bayes.settings import BayesSettings, ConversionSettings
-from bodeb.calibration.settings import CalibrationSettings
-from bodeb.decoding.settings import DecodingSettings, LoadingSettings, ReplySelection
+from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelection
 from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.methods import METHODS, baseline_settings_for, settings_for
-from bodeb.settings import Settings
+from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.studies.recipe import Blank, Table, grouped
+from bodeb.support.settings import Settings
 from bodeb.training.settings import TrainingSettings
 
 # `bayes` is no step: it joins `convert` if there is one, and else `train`.

@@ -8,12 +8,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from bodeb import api
-from bodeb.errors import BodebError
 from bodeb.models.folder import CARD
 from bodeb.studies.history import model_record
 from bodeb.studies.plan import Job
 from bodeb.studies.recipe import Blank, Table
 from bodeb.studies.workspace import Workspace
+from bodeb.support.errors import BodebError
 
 _PACKAGES = ("bodeb", "torch", "transformers", "tokenizers", "numpy", "scipy", "sacrebleu")
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from bodeb.errors import BodebError
-from bodeb.files import write_text
 from bodeb.studies.plan import Job
 from bodeb.studies.recipe import Table
+from bodeb.support.errors import BodebError
+from bodeb.support.files import write_text
 
 
 def read_record(path: Path) -> Table | None:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bodeb.comparisons.comparison import Comparison
-from bodeb.comparisons.tables import markdown_rows, markdown_text
 from bodeb.scoring.catalog import METRICS
+from bodeb.scoring.comparison.comparison import Comparison
+from bodeb.scoring.comparison.tables import markdown_rows, markdown_text
 from bodeb.studies.gathering import top_k_search
 from bodeb.studies.recipe import Table
 

@@ -10,7 +10,7 @@ from bodeb.models.baselines.base import DISCRIMINATOR, GENERATOR, MEASURES, Base
 from bodeb.models.baselines.batch import Batch, History
 from bodeb.models.baselines.bound import bound
 from bodeb.models.processes import Processes
-from bodeb.seeds import derive_seed
+from bodeb.support.seeds import derive_seed
 from bodeb.training.batches import micro_batches, single_replies
 from bodeb.training.hardware import Hardware
 from bodeb.training.settings import TrainingSettings

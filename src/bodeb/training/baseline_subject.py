@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from bodeb.corpus import Corpus
-from bodeb.errors import BodebError
 from bodeb.models import pretrained
 from bodeb.models.baselines import class_of
 from bodeb.models.baselines.base import Shape
@@ -15,9 +14,10 @@ from bodeb.models.baselines.vocabulary import corpus_tokenizer
 from bodeb.models.folder import ModelCard, read_card
 from bodeb.models.methods import METHODS
 from bodeb.models.processes import Processes
-from bodeb.seeds import derive_seed
-from bodeb.settings import Settings
-from bodeb.terminal import log
+from bodeb.support.errors import BodebError
+from bodeb.support.seeds import derive_seed
+from bodeb.support.settings import Settings
+from bodeb.support.terminal import log
 from bodeb.training.baseline_learner import PRETRAINING, BaselineLearner
 from bodeb.training.hardware import Hardware
 from bodeb.training.learner import set_dropout

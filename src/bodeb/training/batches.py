@@ -9,7 +9,7 @@ from itertools import count, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from bodeb.seeds import derive_seed
+from bodeb.support.seeds import derive_seed
 from bodeb.training.tokens import Sequence, TokenStore, reply_starts
 
 

@@ -13,9 +13,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from bodeb.errors import BodebError
-from bodeb.files import atomic_path
 from bodeb.models.folder import CHECKPOINT, FORMAT_VERSION
+from bodeb.support.errors import BodebError
+from bodeb.support.files import atomic_path
 from bodeb.training.progress import Progress
 from bodeb.training.trainee import Trainee
 

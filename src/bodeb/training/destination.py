@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from bodeb.errors import BodebError
 from bodeb.models.folder import CHECKPOINT, ModelCard, read_card
+from bodeb.support.errors import BodebError
 from bodeb.training.checkpoint import Checkpoint
 from bodeb.training.progress import Progress
 from bodeb.training.settings import ADJUSTABLE

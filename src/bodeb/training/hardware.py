@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from bodeb.stock import choose_arithmetic
+from bodeb.support.networks import choose_arithmetic
 from bodeb.training.settings import TrainingSettings
 
 

@@ -16,8 +16,8 @@ from bodeb.models.folder import SCALES
 from bodeb.models.methods import METHODS
 from bodeb.models.network import Network
 from bodeb.models.processes import Processes, gather, placed_like
-from bodeb.seeds import derive_seed
-from bodeb.stock import quietly
+from bodeb.support.networks import quietly
+from bodeb.support.seeds import derive_seed
 from bodeb.training.adapters import Adapters
 from bodeb.training.batches import micro_batches
 from bodeb.training.hardware import Hardware

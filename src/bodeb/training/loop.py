@@ -11,10 +11,10 @@ from itertools import islice
 from pathlib import Path
 from statistics import fmean
 
-from bodeb.errors import BodebError
-from bodeb.files import write_text
 from bodeb.models.processes import Processes
-from bodeb.terminal import log, progress_bar
+from bodeb.support.errors import BodebError
+from bodeb.support.files import write_text
+from bodeb.support.terminal import log, progress_bar
 from bodeb.training.batches import Update
 from bodeb.training.checkpoint import Checkpoint
 from bodeb.training.progress import Progress, Validation

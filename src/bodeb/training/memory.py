@@ -11,9 +11,9 @@ from transformers import AutoModelForCausalLM
 from bodeb.bayes.linear import is_linear
 from bodeb.bayes.placement import find_sites
 from bodeb.bayes.settings import BayesSettings
-from bodeb.errors import BodebError
 from bodeb.models.methods import METHODS
-from bodeb.terminal import log
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log
 from bodeb.training.hardware import Hardware
 from bodeb.training.settings import TrainingSettings
 

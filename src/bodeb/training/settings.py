@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from bodeb.models.folder import Rendering
 from bodeb.models.methods import METHODS, refuse_ignored
-from bodeb.settings import Settings
+from bodeb.support.settings import Settings
 
 # A run may be resumed with other values of these. Any other change makes it a different run.
 ADJUSTABLE = frozenset(

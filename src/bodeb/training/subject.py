@@ -9,7 +9,7 @@ from bodeb.bayes.settings import BayesSettings
 from bodeb.corpus import Corpus
 from bodeb.models import pretrained
 from bodeb.models.processes import Processes
-from bodeb.seeds import derive_seed
+from bodeb.support.seeds import derive_seed
 from bodeb.training import memory
 from bodeb.training.hardware import Hardware
 from bodeb.training.learner import Learner

@@ -10,12 +10,12 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from bodeb.corpus import Corpus, Dialogue
-from bodeb.errors import BodebError
-from bodeb.files import atomic_path, cache_dir
 from bodeb.models.rendering import Conversation, Renderer
 from bodeb.models.windows import windows
-from bodeb.seeds import derive_seed
-from bodeb.terminal import progress_bar
+from bodeb.support.errors import BodebError
+from bodeb.support.files import atomic_path, cache_dir
+from bodeb.support.seeds import derive_seed
+from bodeb.support.terminal import progress_bar
 
 # Raise it when the same dialogues would render to other ids.
 _CACHE_VERSION = 1

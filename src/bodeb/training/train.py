@@ -10,15 +10,15 @@ import torch
 
 from bodeb.bayes.settings import BayesSettings
 from bodeb.corpus import Corpus
-from bodeb.errors import BodebError
-from bodeb.files import exclusive
 from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.folder import ModelCard, install, read_card
 from bodeb.models.methods import baseline_settings_for, settings_for
 from bodeb.models.processes import Processes
 from bodeb.models.rendering import Renderer
-from bodeb.seeds import derive_seed
-from bodeb.terminal import log
+from bodeb.support.errors import BodebError
+from bodeb.support.files import exclusive
+from bodeb.support.seeds import derive_seed
+from bodeb.support.terminal import log
 from bodeb.training import batches, memory
 from bodeb.training.baseline_subject import BaselineSubject
 from bodeb.training.checkpoint import Checkpoint

@@ -19,7 +19,7 @@ from bodeb.corpus.formats import (
 from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading
 from bodeb.corpus.spreadsheets import is_parquet, is_workbook
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 # The first that matches reads the file, so the more particular come first.
 FORMATS: dict[str, ModuleType] = {

@@ -13,7 +13,7 @@ from bodeb.corpus.reading import Draft, Reading
 from bodeb.corpus.records import Record, members_of, read_records, too_deep
 from bodeb.corpus.splits import split_called
 from bodeb.corpus.turns import Number
-from bodeb.errors import BodebError
+from bodeb.support.errors import BodebError
 
 _DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, strict=False)
 _OPENING = re.compile(r'\s*(?:\{\s*(?:"|\}?,?\s*$)|\[\s*(?:[\[{"]|\]?\s*$))')

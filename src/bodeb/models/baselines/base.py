@@ -16,7 +16,7 @@ from bodeb.models.baselines.ragged import Texts
 from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.folder import ModelCard
 from bodeb.models.protocol import Stepper
-from bodeb.settings import Settings
+from bodeb.support.settings import Settings
 
 GENERATOR, DISCRIMINATOR = "generator", "discriminator"
 MEASURES = ("nll", "bag_of_words", "discriminator_accuracy")

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from bodeb.errors import BodebError
 from bodeb.models import pretrained
 from bodeb.models.baselines import stored
 from bodeb.models.baselines.base import Baseline, Losses, Preset, Reading, Shape, State, token_nll
@@ -23,7 +22,8 @@ from bodeb.models.baselines.variational import bag_of_words_nll, variational_los
 from bodeb.models.folder import LATENT, ModelCard
 from bodeb.models.network import Network
 from bodeb.models.protocol import Stepper
-from bodeb.stock import quietly
+from bodeb.support.errors import BodebError
+from bodeb.support.networks import quietly
 
 _FLAGS = {"learning_rate": 1e-4, "latent_kl_weight": 1.0}
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from bodeb.settings import Settings
+from bodeb.support.settings import Settings
 
 
 class BaselineSettings(Settings):

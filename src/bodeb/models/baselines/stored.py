@@ -8,8 +8,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from bodeb.errors import BodebError
 from bodeb.models.baselines.base import Shape
+from bodeb.support.errors import BodebError
 
 
 def write(path: Path, shape: Shape, tensors: dict[str, Tensor]) -> None:

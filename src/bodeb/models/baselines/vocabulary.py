@@ -6,9 +6,9 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from transformers import PreTrainedTokenizerFast
 
 from bodeb.corpus import Corpus
-from bodeb.errors import BodebError
-from bodeb.files import cache_dir, write_text
-from bodeb.seeds import derive_seed
+from bodeb.support.errors import BodebError
+from bodeb.support.files import cache_dir, write_text
+from bodeb.support.seeds import derive_seed
 
 END, UNKNOWN = 0, 1
 _SPECIAL = ["<|endoftext|>", "<unk>"]

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from bodeb.corpus import open_corpus
-from bodeb.errors import BodebError
 from bodeb.scoring.measurement import Measurement, average
 from bodeb.scoring.sample import Sample
 from bodeb.scoring.words import ngrams, words
+from bodeb.support.errors import BodebError
 
 SPAN = 8
 

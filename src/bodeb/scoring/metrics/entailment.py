@@ -9,10 +9,10 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from bodeb.errors import BodebError
 from bodeb.scoring.measurement import Measurement, average
 from bodeb.scoring.sample import Sample
 from bodeb.scoring.words import words
+from bodeb.support.errors import BodebError
 
 SHORTEST_SENTENCE = 4
 ORIGINAL_TURNS = 4

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from bodeb.decoding.decoder import default_variety
-from bodeb.decoding.settings import DecodingSettings
+from bodeb.engine.decoder import default_variety
+from bodeb.engine.settings import DecodingSettings
 from bodeb.serving.chat.exchange import Exchange, Service
 from bodeb.serving.chat.metrics import CountRequests
 from bodeb.serving.chat.request import ChatRequest, make_order
@@ -18,7 +18,7 @@ from bodeb.serving.settings import Limits
 from bodeb.serving.web import create_app, read_body
 
 if TYPE_CHECKING:
-    from bodeb.dialogue_model import Model
+    from bodeb.replying.model import Model
 
 
 def _describe(model: "Model", name: str, defaults: DecodingSettings, limits: Limits) -> dict[str, Any]:

@@ -9,13 +9,13 @@ from typing import BinaryIO
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from bodeb.messages import Generated
+from bodeb.replying.messages import Generated
 from bodeb.serving.chat.metrics import Metrics
 from bodeb.serving.chat.request import Order
 from bodeb.serving.chat.scheduler import Job, Scheduler
 from bodeb.serving.chat.wire import Completion, event, usage
 from bodeb.serving.refusals import Refusal
-from bodeb.terminal import log
+from bodeb.support.terminal import log
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from bodeb.decoding.settings import DecodingSettings
-from bodeb.errors import BodebError
-from bodeb.messages import Prompt
+from bodeb.engine.settings import DecodingSettings
+from bodeb.replying.messages import Prompt
 from bodeb.serving.refusals import Refusal
 from bodeb.serving.settings import Limits
+from bodeb.support.errors import BodebError
 
 # OpenAI's options that would change the reply, each with the values at which it does not.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {

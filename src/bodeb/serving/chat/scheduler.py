@@ -17,16 +17,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from bodeb.errors import BodebError
-from bodeb.messages import Generated
+from bodeb.replying.messages import Generated
 from bodeb.serving.chat.metrics import Metrics
 from bodeb.serving.chat.request import Order
 from bodeb.serving.chat.stops import apply_stops
 from bodeb.serving.refusals import Refusal
-from bodeb.terminal import log
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log
 
 if TYPE_CHECKING:
-    from bodeb.session import Session
+    from bodeb.replying.session import Session
 
 _IDLE_SECONDS = 0.1
 _TRIM_AFTER_SECONDS = 1

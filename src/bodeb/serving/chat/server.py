@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from bodeb.decoding.settings import DecodingSettings, LoadingSettings
-from bodeb.messages import Prompt
+from bodeb.engine.settings import DecodingSettings, LoadingSettings
+from bodeb.replying.messages import Prompt
 from bodeb.serving.chat.app import chat_app
 from bodeb.serving.chat.exchange import Service
 from bodeb.serving.chat.metrics import Metrics
@@ -33,7 +33,7 @@ def serve_model(
             files.enter_context(conversation_log.open("ab", buffering=0)) if conversation_log else None
         )
 
-        from bodeb.dialogue_model import load_model, open_session
+        from bodeb.replying.model import load_model, open_session
 
         model = load_model(source, loading)
         # Flags that cannot work fail here and not in every request, and the first client meets a warm model.

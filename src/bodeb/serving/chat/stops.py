@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bodeb.messages import Generated, Token
+from bodeb.replying.messages import Generated, Token
 
 
 def apply_stops(reply: Generated, stops: Sequence[str]) -> Generated:

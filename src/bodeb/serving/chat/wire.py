@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from bodeb.messages import Generated, Token
+from bodeb.replying.messages import Generated, Token
 from bodeb.serving.chat.request import Order
 
 Json = dict[str, Any]

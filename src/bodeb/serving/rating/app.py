@@ -7,13 +7,13 @@ from fastapi import FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from bodeb.errors import BodebError
 from bodeb.serving.listening import Listener
 from bodeb.serving.rating.plan import CRITERIA, Criterion, Showing, Verdict
 from bodeb.serving.rating.store import Store
 from bodeb.serving.refusals import Refusal
 from bodeb.serving.web import create_app, read_body, refusal_response
-from bodeb.terminal import log
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log
 
 Choice = Literal["first", "tie", "second"]
 

@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict
 
-from bodeb.comparisons.alignment import align
-from bodeb.errors import BodebError
+from bodeb.scoring.comparison.alignment import align
 from bodeb.scoring.reply import Reply
-from bodeb.seeds import derive_seed
 from bodeb.serving.settings import SampleSettings
-from bodeb.terminal import log
-from bodeb.text import encodable
+from bodeb.support.errors import BodebError
+from bodeb.support.seeds import derive_seed
+from bodeb.support.terminal import log
+from bodeb.support.text import encodable
 
 Criterion = Literal["diversity", "fluency", "coherence"]
 Verdict = Literal["win", "tie", "loss"]

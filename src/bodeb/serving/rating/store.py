@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from bodeb.errors import BodebError
 from bodeb.serving.rating.plan import Criterion, Plan, Showing, Verdict
+from bodeb.support.errors import BodebError
 
 _FORMAT_VERSION = 1
 _TABLES = (

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, fields
 import numpy as np
 from scipy.special import bdtr
 
-from bodeb.comparisons.tables import csv_text
+from bodeb.scoring.comparison.tables import csv_text
 from bodeb.serving.rating.agreement import fleiss_kappa
 from bodeb.serving.rating.plan import CRITERIA, VERDICTS, Criterion, Plan
 from bodeb.serving.rating.store import Answer

@@ -1,0 +1,83 @@
+"""How one reply is decoded, once the flags, the variety dial and the model's stored settings are weighed."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bodeb.engine.settings import DecodingSettings
+from bodeb.models.folder import ModelCard
+
+DEFAULT_VARIETY = 0.5
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """The fields are `DecodingSettings`'. The defaults are the paper's decoding: greedy, from one draw."""
+
+    noise: float = 1.0
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    contrast: float = 0.0
+    plausible: float = 0.1
+    """Under contrast, a token needs this share of the likeliest one's probability."""
+    repeat_penalty: float = 0.0
+    length_bonus: float = 0.0
+    candidates: int | None = None
+    """None leaves it to the method."""
+
+    @property
+    def is_guided(self) -> bool:
+        return bool(self.contrast or self.repeat_penalty or self.length_bonus)
+
+    def dialled(self, variety: float) -> "Decoder":
+        """0 is greedy at the mean, and `DEFAULT_VARIETY` this decoder. Above that, only the randomness grows."""
+        if variety == 0:
+            return GREEDY
+        share = variety / DEFAULT_VARIETY
+        beyond = max(share - 1, 0)
+        return replace(
+            self,
+            noise=self.noise * share,
+            temperature=self.temperature * min(share, 1) + 0.6 * beyond,
+            contrast=self.contrast * min(share, 1),
+            plausible=self.plausible * 0.1**beyond,
+            length_bonus=self.length_bonus * min(share, 1),
+        )
+
+
+GREEDY = Decoder(noise=0.0, candidates=1)
+UNCALIBRATED = Decoder(
+    noise=0.0, temperature=0.4, contrast=0.8, repeat_penalty=2.0, length_bonus=0.5, candidates=1
+)
+_VARIED_BY_DEFAULT = ("bodeb-m", "bodeb-g")
+
+
+def default_variety(card: ModelCard) -> float | None:
+    """None where a model's default is its method's published decoding, as a baseline's must be."""
+    varied = "decoder" in card.calibration or (card.method in _VARIED_BY_DEFAULT and not card.decoding)
+    return DEFAULT_VARIETY if varied else None
+
+
+def choose_decoder(settings: DecodingSettings, card: ModelCard) -> Decoder:
+    """Flags that set a field by hand start from the paper's decoding, or from the dial if that is given too."""
+    by_hand = settings.by_hand()
+    variety = settings.variety
+    if variety is None and not (by_hand or settings.paper or settings.names_a_draw):
+        variety = default_variety(card)
+    if variety is not None:
+        tuned = Decoder(**card.calibration["decoder"]) if "decoder" in card.calibration else UNCALIBRATED
+        start = tuned.dialled(variety)
+        if settings.names_a_draw and variety:
+            start = replace(start, noise=start.noise or 1.0)
+    elif settings.paper or not by_hand:
+        start = _with_fields(Decoder(), DecodingSettings(**card.decoding).by_hand())
+    else:
+        start = Decoder()
+    return _with_fields(start, by_hand)
+
+
+def _with_fields(decoder: Decoder, fields: dict[str, Any]) -> Decoder:
+    filters = fields.keys() & {"top_k", "top_p", "min_p"}
+    implied = {"temperature": 1.0} if filters and not decoder.temperature else {}
+    return replace(decoder, **{**implied, **fields})

@@ -1,0 +1,1 @@
+"""Text in, text out: a loaded model, conversations, replies files and calibration."""

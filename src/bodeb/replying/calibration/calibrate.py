@@ -1,0 +1,50 @@
+"""Run a search, and store its result in the model folder."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from bodeb.corpus import Corpus
+from bodeb.engine.settings import LoadingSettings
+from bodeb.models.folder import CARD, CHECKPOINT, read_card
+from bodeb.replying.calibration.plot import plot_calibration
+from bodeb.replying.calibration.settings import CalibrationSettings
+from bodeb.replying.calibration.top_k import search_top_k
+from bodeb.replying.calibration.variety import VarietySearch
+from bodeb.replying.model import load_model
+from bodeb.scoring.options import ScoreOptions
+from bodeb.support.errors import BodebError
+from bodeb.support.files import exclusive, write_text
+
+PLOT = "calibration.svg"
+
+
+def calibrate_model(
+    folder: Path, corpus: Corpus, settings: CalibrationSettings, loading: LoadingSettings
+) -> dict[str, Any]:
+    """Returns the record that is stored under `calibration`. Until the search ends, the folder is untouched."""
+    if read_card(folder) is None and not (folder / CHECKPOINT).is_dir():
+        raise BodebError(
+            f"{folder}: not a bodeb model folder, so there is nowhere to store the result. "
+            f"Check the path, or make one: bodeb convert {shlex.quote(str(folder))} --out DIR"
+        )
+    if not os.access(folder, os.W_OK):
+        raise BodebError(
+            f"{folder}: the result cannot be written here. Calibrate a copy that you can write to."
+        )
+    corpus.warn_of_leaks("validation")
+    with exclusive(folder):
+        model = load_model(folder, loading)
+        decoding = model._card.decoding
+        if settings.search == "top-k":
+            record = search_top_k(model, corpus, settings)
+            decoding = {**decoding, "top_k": record["chosen"]["top_k"], "temperature": 1.0}
+        else:
+            scoring = ScoreOptions(device=loading.device, judge_dtype=settings.judge_dtype)
+            record = VarietySearch(model, settings, scoring).run(corpus)
+        record["corpus_fingerprint"] = corpus.fingerprint
+        card = model._card.model_copy(update={"decoding": decoding, "calibration": record})
+        write_text(folder / CARD, card.model_dump_json(indent=2) + "\n")
+        plot_calibration(record, folder / PLOT)
+    return record

@@ -1,0 +1,55 @@
+"""What a calibration tried and what it chose, as an SVG."""
+
+from pathlib import Path
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from bodeb.support.files import atomic_path
+
+_CHOSEN, _OTHER, _GUIDE = "#c2410c", "#2563eb", "#6b7280"
+
+
+def _variety(axes: Axes, record: dict[str, Any]) -> None:
+    points = sorted([record["greedy"], *record["trials"]], key=lambda point: -point["variety"])
+    front = [p for at, p in enumerate(points) if all(p["coherence"] > q["coherence"] for q in points[:at])]
+    axes.plot(*zip(*((p["variety"], p["coherence"]) for p in front), strict=True), color=_OTHER, alpha=0.4)
+    for label, colour, shown in (
+        ("Tried", _OTHER, record["trials"]),
+        ("Greedy", "black", [record["greedy"]]),
+        ("Chosen", _CHOSEN, [record["chosen"]]),
+    ):
+        x, y, error = ([point[key] for point in shown] for key in ("variety", "coherence", "coherence_error"))
+        axes.errorbar(x, y, error, fmt="o", color=colour, elinewidth=0.6, label=label)
+    axes.axhline(
+        record["least_coherence"], color=_GUIDE, linestyle="--", linewidth=1, label="Coherence budget"
+    )
+    axes.axvline(1, color=_GUIDE, linestyle=":", linewidth=1, label="Human variety")
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set(xlabel="Dist-2, as a share of the human replies'", ylabel="Coherence (± one standard error)")
+
+
+def _top_k(axes: Axes, record: dict[str, Any]) -> None:
+    for label, colour, shown in (
+        ("Tried", _OTHER, record["trials"]),
+        ("Chosen", _CHOSEN, [record["chosen"]]),
+    ):
+        axes.plot(
+            [p["top_k"] for p in shown], [p["bleu2"] or 0 for p in shown], "o", color=colour, label=label
+        )
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="k (0 keeps every token)", ylabel="BLEU-2")
+
+
+def plot_calibration(record: dict[str, Any], out: Path) -> None:
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    axes = figure.add_subplot()
+    (_variety if record["search"] == "variety" else _top_k)(axes, record)
+    axes.set_title(f"Calibration on {record['contexts']:,} validation contexts", loc="left")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    with atomic_path(out) as scratch, rc_context({"svg.hashsalt": "bodeb"}):
+        figure.savefig(scratch, format="svg", metadata={"Date": None, "Creator": None})

@@ -1,0 +1,29 @@
+"""What a calibration looks for, and how long it may take."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from bodeb.support.settings import Settings
+
+
+class CalibrationSettings(Settings):
+    search: Literal["variety", "top-k"] = "variety"
+    """The most variety within the coherence budget; or the top-k from 0 to 20 with the best BLEU-2."""
+    minutes: float = Field(10, gt=0)
+    """The time to spend. Greedy and one other decoder are always tried, however long they take."""
+    coherence_budget: float = Field(0.1, ge=0)
+    """The coherence that may be given up, in standard deviations of the scores of greedy's replies."""
+    abstain_share: float = Field(0.2, ge=0, lt=1)
+    """The share of validation replies that `--abstain` would withhold. 0 sets no threshold."""
+    limit: int | None = Field(None, gt=1)
+    """Validation contexts for each trial. By default as many as fit the time."""
+    trials: int | None = Field(None, gt=0)
+    """Try this many decoders and ignore the clock. With `--limit`, the result is the same on any machine."""
+    judge_dtype: Literal["float32", "bfloat16", "auto"] = "float32"
+    """The type of the judge's matrix products, as in `bodeb evaluate`."""
+    seed: int = 0
+    max_new_tokens: int = Field(64, gt=0)
+    """The longest reply, in tokens."""
+    batch_size: int | None = Field(None, gt=0)
+    """Replies in progress at once."""

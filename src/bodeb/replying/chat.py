@@ -1,0 +1,67 @@
+"""A conversation with a model: its history, and other replies to the same message."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+
+from bodeb.engine.decoder import choose_decoder
+from bodeb.engine.settings import DecodingSettings
+from bodeb.replying.messages import Generated, Prompt, Token
+from bodeb.replying.model import Model, generate_in_order, stream_text
+from bodeb.support.errors import BodebError
+
+_TRIES_AT_ONCE = 4
+# Small weight noise often leaves a greedy reply as it was. These follow if it does.
+_FALLBACK_TEMPERATURES = (0.7, 1.0)
+
+
+def _pieces(generated: Generated) -> list[Token]:
+    """Tokens that spell exactly the reply's text."""
+    tokens = list(generated.tokens) or [Token(generated.text)]
+    return [replace(tokens[0], text=tokens[0].text.lstrip()), *tokens[1:]]
+
+
+class ChatSession:
+    def __init__(self, model: Model, settings: DecodingSettings, system: str | None) -> None:
+        self._model, self._settings, self._system = model, settings, system
+        self._draws = count()
+        self._offered: set[str] = set()
+        self.turns: list[str] = []
+        self.last: Generated | None = None
+        """The last reply, if its uncertainty was measured."""
+
+    def reset(self) -> None:
+        self.turns = []
+
+    def say(self, message: str) -> Iterator[Token]:
+        """The reply in pieces, at once if they are measured. The history grows only if all are read."""
+        turns, reply = [*self.turns, message], ""
+        prompt = Prompt(turns, self._system, next(self._draws))
+        if self._settings.uncertainty:
+            (self.last,) = generate_in_order(self._model, [prompt], self._settings)
+            pieces = iter(_pieces(self.last))
+        else:
+            pieces = map(Token, stream_text(self._model, prompt, self._settings))
+        for piece in pieces:
+            reply += piece.text
+            yield piece
+        self.turns, self._offered = [*turns, reply.strip()], {reply.strip()}
+
+    def again(self) -> list[Token]:
+        """Replace the last reply with one that has not been offered yet."""
+        if not self.turns:
+            raise BodebError("There is no reply to replace yet. Say something first.")
+        usual = choose_decoder(self._settings, self._model._card)
+        warmer = [replace(usual, temperature=t) for t in _FALLBACK_TEMPERATURES if t > usual.temperature]
+        for decoder in (usual, *warmer):
+            prompts = [
+                Prompt(self.turns[:-1], self._system, next(self._draws)) for _ in range(_TRIES_AT_ONCE)
+            ]
+            for generated in generate_in_order(self._model, prompts, self._settings, decoder):
+                if generated.text not in self._offered:
+                    self._offered.add(generated.text)
+                    self.turns[-1], self.last = generated.text, generated
+                    return _pieces(generated)
+        raise BodebError(
+            "The model keeps to the replies it has given. Try other words, or a higher --variety."
+        )

@@ -1,0 +1,70 @@
+"""What goes into a model and what comes out, as text."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bodeb.engine.rows import FinishReason
+
+
+@dataclass(frozen=True)
+class Prompt:
+    turns: Sequence[str]
+    system: str | None = None
+    """None stands for the model's stored persona, and "" for none."""
+    draw: int = 0
+    """Each number gives the same context another draw."""
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """In nats a token. total = aleatoric + epistemic."""
+
+    total: float
+    """The entropy of the draws' mean prediction."""
+    aleatoric: float
+    """The mean of each draw's entropy: many words would do."""
+    epistemic: float
+    """The mutual information between the token and the weights: the draws disagree."""
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str
+    logprob: float | None = None
+    alternatives: tuple[tuple[str, float], ...] = ()
+    uncertainty: Uncertainty | None = None
+
+    @property
+    def doubt(self) -> float:
+        """From 0 to 1, for shading: a half where the model wavers among about 20 equally likely tokens."""
+        return 1 - math.exp(-((self.uncertainty.total / 3.6) ** 2)) if self.uncertainty else 0.0
+
+
+@dataclass(frozen=True)
+class Generated:
+    """A reply, or as much of it as is written."""
+
+    text: str
+    finish_reason: FinishReason | None
+    tokens: tuple[Token, ...] = ()
+    prompt_tokens: int = 0
+    uncertainty: Uncertainty | None = None
+    """The mean over the reply's tokens."""
+    context_uncertainty: Uncertainty | None = None
+    """The same over the last turn's tokens, as the model read them."""
+    genericness: float | None = None
+    """(log p(reply) - log p(reply | context)) / sqrt(tokens): high for a reply that would do in any context."""
+    abstained: bool = False
+    """The text is the fallback. The measures are those of the reply that it replaced."""
+
+    def unsureness(self, measure: str) -> float:
+        """One of `MEASURES`; 0 where it was not measured."""
+        if measure == "genericness":
+            return self.genericness or 0.0
+        source = self.context_uncertainty if measure.startswith("context_") else self.uncertainty
+        return getattr(source, measure.removeprefix("context_")) if source else 0.0
+
+
+UNCERTAINTIES = ("total", "epistemic", "context_total", "context_epistemic")
+MEASURES = (*UNCERTAINTIES, "genericness")

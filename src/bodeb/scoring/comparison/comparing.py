@@ -1,0 +1,230 @@
+"""Score several systems on the same contexts, with intervals and paired tests."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from bodeb.scoring.catalog import METRICS, choose_metrics
+from bodeb.scoring.comparison.alignment import Aligned, align
+from bodeb.scoring.comparison.comparison import Cell, Column, CompareOptions, Comparison, System
+from bodeb.scoring.comparison.controls import control_rows
+from bodeb.scoring.evaluate import measure, signature
+from bodeb.scoring.measurement import Rows, average, defined
+from bodeb.scoring.options import ScoreOptions
+from bodeb.scoring.replies import Replies, as_replies
+from bodeb.scoring.reply import Reply, ReplyLayout
+from bodeb.scoring.sample import Sample
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log, progress_bar
+
+_FEWEST_RESAMPLES = 2000
+
+
+def compare(
+    systems: Mapping[str, Replies] | Sequence[str | os.PathLike[str]],
+    metrics: Sequence[str] | None = None,
+    options: CompareOptions | None = None,
+    scoring: ScoreOptions | None = None,
+    layout: ReplyLayout | None = None,
+) -> Comparison:
+    """Compare files of replies, or a dict from each system's name to its file or list of replies."""
+    options, scoring = options or CompareOptions(), scoring or ScoreOptions()
+    sources = systems if isinstance(systems, Mapping) else name_files(systems)
+    if not sources:
+        raise BodebError("There is nothing to compare. Give at least one file of replies.")
+    aligned = align(
+        {name: as_replies(source, layout) for name, source in sources.items()},
+        shared_only=options.shared_only,
+    )
+    firsts = {name: [draws[0] for draws in each] for name, each in aligned.draws.items()}
+    contexts, *_ = firsts.values()
+    controls = control_rows(options.controls, contexts, aligned.dialogue, options.seed)
+    firsts |= {(f"{name} (control)" if name in sources else name): rows for name, rows in controls.items()}
+    baseline = _baseline(options.baseline, list(firsts))
+
+    most_draws = {name: min(map(len, each)) for name, each in aligned.draws.items()}
+    draws = {name: count for name, count in most_draws.items() if count > 1}
+    names = choose_metrics(
+        metrics, has_draws=lambda: bool(draws), has_corpus=scoring.train_corpus is not None
+    )
+    among_draws = [name for name in names if METRICS[name].needs == "draws"]
+    columns = _first_reply_columns(
+        firsts, aligned.dialogue, [n for n in names if n not in among_draws], scoring
+    )
+    columns |= _draw_columns(aligned, draws, among_draws, scoring)
+    columns = {name: columns[name] for name in names}
+
+    cells, options = _cells(columns, list(sources), baseline, options)
+    notes = aligned.notes + _draw_notes(aligned, draws if among_draws else {})
+    for note in notes:
+        log.info(note)
+    return Comparison(
+        systems={
+            name: System(
+                name,
+                is_control=name not in sources,
+                scores={metric: cells.get((metric, name), Cell(None)) for metric in names},
+                replies=replies,
+                coherence=_per_reply(columns.get("coherence"), name),
+            )
+            for name, replies in firsts.items()
+        },
+        metrics=names,
+        contexts=len(contexts),
+        dialogues=int(aligned.dialogue.max()) + 1,
+        baseline=baseline,
+        options=options,
+        signature=signature({name: column.measurement for name, column in columns.items()}, len(contexts)),
+        notes=notes,
+        columns=columns,
+    )
+
+
+def name_files(paths: Sequence[str | os.PathLike[str]]) -> dict[str, Path]:
+    """Each file under the shortest kind of name that tells them all apart."""
+    if not all(isinstance(path, str | os.PathLike) for path in paths) or isinstance(paths, str):
+        raise BodebError("Give compare a list of files, or a dict from each system's name to its replies.")
+    files = [Path(path) for path in paths]
+    for names in (
+        [file.stem for file in files],
+        [file.absolute().parent.name for file in files],
+        [file.name for file in files],
+        [str(file) for file in files],
+    ):
+        if len(set(names)) == len(files):
+            return dict(zip(names, files, strict=True))
+    return {f"{file.stem} ({number})": file for number, file in enumerate(files, 1)}
+
+
+def named_files(files: Sequence[Path], names: list[str] | None) -> dict[str, Path]:
+    if not names:
+        return name_files(files)
+    listed = [name.strip() for name in ",".join(names).split(",")]
+    if len(listed) != len(files) or len(set(filter(None, listed))) != len(files):
+        raise BodebError(
+            f"--names needs {len(files)} different names, one a file, but has: {', '.join(listed)}."
+        )
+    return dict(zip(listed, files, strict=True))
+
+
+def _baseline(wanted: str | None, names: list[str]) -> str | None:
+    if wanted is None:
+        return names[0]
+    for spelling in (wanted, Path(wanted).stem):
+        if spelling in names:
+            return spelling
+    if wanted != "best":
+        raise BodebError(
+            f"No system is called {wanted!r}. Set --baseline to one of {', '.join(names)}, or best."
+        )
+    return None
+
+
+def _pool(replies: Mapping[str, list[Reply]]) -> tuple[list[Reply], dict[str, Rows]]:
+    pooled = [reply for each in replies.values() for reply in each]
+    return pooled, dict(zip(replies, np.split(np.arange(len(pooled)), len(replies)), strict=True))
+
+
+def _first_reply_columns(
+    firsts: Mapping[str, list[Reply]], dialogue: Rows, names: list[str], scoring: ScoreOptions
+) -> dict[str, Column]:
+    pooled, rows = _pool(firsts)
+    return {
+        name: Column(each, rows, dialogue) for name, each in measure(Sample(pooled, scoring), names).items()
+    }
+
+
+def _draw_columns(
+    aligned: Aligned, draws: Mapping[str, int], names: list[str], scoring: ScoreOptions
+) -> dict[str, Column]:
+    """Variety grows with the number of draws, so every system is cut to the same number."""
+    if not draws:
+        return {name: Column(average([], "draws=1"), {}, aligned.dialogue) for name in names}
+    count = min(draws.values())
+    pooled, rows = _pool({name: [r for each in aligned.draws[name] for r in each[:count]] for name in draws})
+    sample = Sample(pooled, scoring, groups=np.arange(len(pooled)).reshape(-1, count).tolist())
+    dialogue = np.repeat(aligned.dialogue, count)
+    return {name: Column(each, rows, dialogue) for name, each in measure(sample, names).items()}
+
+
+def _draw_notes(aligned: Aligned, draws: Mapping[str, int]) -> list[str]:
+    if all(len(each) == 1 for contexts in aligned.draws.values() for each in contexts):
+        return []
+    but = f", except for variety among draws, which uses the first {min(draws.values())}" if draws else ""
+    return [f"Where a context has several replies, only the first is scored{but}."]
+
+
+def best_of(metric: str, values: Mapping[str, float]) -> list[str]:
+    direction = METRICS[metric].best
+    if direction is None or not values:
+        return []
+    merit = {
+        name: {"high": value, "low": -value, "one": -abs(value - 1)}[direction]
+        for name, value in values.items()
+    }
+    return [name for name in merit if math.isclose(merit[name], max(merit.values()), abs_tol=1e-12)]
+
+
+def _cells(
+    columns: Mapping[str, Column], rivals: list[str], baseline: str | None, options: CompareOptions
+) -> tuple[dict[tuple[str, str], Cell], CompareOptions]:
+    """Every defined cell by metric and system, and the options with `resamples` settled."""
+    from bodeb.scoring.significance import holm, margin
+
+    cells = {}
+    against: dict[tuple[str, str], str] = {}
+    family = 0
+    with progress_bar() as bar:
+        for metric, column in bar.track(columns.items(), description="Intervals"):
+            values = column.values()
+            contenders = {name: value for name, value in values.items() if name in rivals}
+            best = best_of(metric, contenders)
+            for name, value in values.items():
+                spread = margin(column.measurement, column.rows[name], column.dialogue, options.seed)
+                low, high = map(defined, np.clip([value - spread, value + spread], *METRICS[metric].bounds))
+                is_best = name in best and len(best) < len(contenders)
+                cells[metric, name] = Cell(value, defined(spread), low, high, best=is_best)
+            other = baseline if baseline is not None else next(iter(best), None)
+            if other is not None and other in values:
+                against |= {(metric, name): other for name in values if name != other}
+                # Picking the best by its score is picking among all pairs, so all of them are corrected for.
+                family += len(values) - 1 if baseline is not None else math.comb(len(values), 2)
+
+        options = _with_resamples(options, family)
+        p_values = {
+            (metric, name): _p_value(columns[metric], name, other, options)
+            for (metric, name), other in bar.track(against.items(), description="Tests")
+        }
+    p_values = {key: p for key, p in p_values.items() if not math.isnan(p)}
+    for (key, p), adjusted in zip(p_values.items(), holm(list(p_values.values()), family), strict=True):
+        cells[key] = replace(cells[key], p=p, p_holm=adjusted, significant=adjusted < options.alpha)
+    return cells, options
+
+
+def _with_resamples(options: CompareOptions, family: int) -> CompareOptions:
+    """The smallest corrected p-value is family / (resamples + 1), which has to be under alpha."""
+    needed = math.ceil(family / options.alpha)
+    if options.resamples is None:
+        return options.model_copy(update={"resamples": max(_FEWEST_RESAMPLES, 2 * needed)})
+    if options.test == "permutation" and options.resamples < needed:
+        log.warning(
+            f"With {family} tests, no star is possible under {needed:,} resamples. Raise --resamples."
+        )
+    return options
+
+
+def _p_value(column: Column, name: str, other: str, options: CompareOptions) -> float:
+    from bodeb.scoring.significance import permutation_test, t_test
+
+    pair = (column.measurement, column.rows[name], column.rows[other], column.dialogue, options.seed)
+    return t_test(*pair) if options.test == "t" else permutation_test(*pair, options.resamples or 0)
+
+
+def _per_reply(column: Column | None, name: str) -> list[float | None]:
+    if column is None or column.measurement.each is None:
+        return []
+    return [defined(value) for value in column.measurement.each[column.rows[name]]]

@@ -1,0 +1,1 @@
+"""What every part needs: errors, safe writes, seeds, settings, the terminal, and setting up a network."""

@@ -1,0 +1,79 @@
+"""Gaussian weights around an existing model, with no training: the posterior that training would start from."""
+
+import tempfile
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from bodeb.bayes.placement import find_sites, initial_ratio
+from bodeb.bayes.settings import BayesSettings, ConversionSettings
+from bodeb.models import pretrained
+from bodeb.models.folder import SCALES, ModelCard, install, read_card
+from bodeb.models.methods import method_of, settings_for
+from bodeb.models.rendering import Renderer
+from bodeb.support.errors import BodebError
+from bodeb.support.files import exclusive
+from bodeb.support.networks import quietly
+from bodeb.support.seeds import derive_seed
+from bodeb.support.terminal import log
+
+_ONLY_IN_TRAINING = ("eta", "mixture", "kl_scaling", "kl_weight")
+
+
+def _is_done(out: Path, settings: dict[str, object], overwrite: bool) -> bool:
+    if out.exists() and not out.is_dir():
+        raise BodebError(f"{out}: this is a file, and a model is a folder. Choose another --out.")
+    if overwrite or not out.exists() or all(path.name.startswith(".") for path in out.iterdir()):
+        return False
+    if (card := read_card(out)) and card.settings == settings:
+        log.info("%s is already converted with these settings. --overwrite converts it again.", out)
+        return True
+    raise BodebError(f"{out}: already holds other files. Choose another --out, or pass --overwrite.")
+
+
+def convert_model(
+    base: str, out: Path, conversion: ConversionSettings, given: BayesSettings | None, overwrite: bool = False
+) -> None:
+    if ignored := [name for name in _ONLY_IN_TRAINING if given and name in given.model_fields_set]:
+        raise BodebError(f"--{ignored[0].replace('_', '-')} affects only training. Leave it out.")
+    if out.resolve() == Path(base).resolve():
+        raise BodebError(f"{out}: this is the model to convert. Choose another --out.")
+    bayes, inherited = settings_for(conversion.method, given), read_card(Path(base))
+    assert bayes is not None
+    if inherited and method_of(inherited, base).baseline:
+        raise BodebError(f"{base}: {inherited.method} is not a plain language model. Convert one that is.")
+    settings = {
+        "base": base,
+        "base_identity": f"{derive_seed(inherited.identity):016x}" if inherited else None,
+        **conversion.model_dump(mode="json"),
+        **bayes.model_dump(mode="json", exclude=set(_ONLY_IN_TRAINING)),
+    }
+    with exclusive(out):
+        if _is_done(out, settings, overwrite):
+            return
+        tokenizer, stock = pretrained.load_tokenizer(base), pretrained.load_network(base, "auto")
+        scales = {
+            f"{site.name}.{kind}.ratio": torch.tensor(initial_ratio(site, kind, bayes), dtype=torch.float64)
+            for site in find_sites(stock, bayes, conversion.seed)
+            for kind in ("weight", "bias")
+            if getattr(site.layer, kind) is not None
+        }
+        card = ModelCard(
+            method=conversion.method,
+            base=base,
+            rendering=Renderer(tokenizer, inherited.rendering if inherited else None).style,
+            context_limit=(
+                inherited.context_limit if inherited else pretrained.choose_context_limit(stock.config, None)
+            ),
+            system=inherited.system if inherited and conversion.system is None else conversion.system,
+            noise_seed=derive_seed("noise", conversion.seed) % 2**31,
+            corpus_fingerprint=inherited.corpus_fingerprint if inherited else "",
+            settings=settings,
+        )
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as staged, quietly():
+            stock.save_pretrained(staged)
+            tokenizer.save_pretrained(staged)
+            save_file(scales, Path(staged) / SCALES)
+            install(Path(staged), out, card)

@@ -51,14 +51,14 @@ def _with_roles(draft: Draft, reading: Reading) -> tuple[list[Turn], list[str]]:
     for turn in draft.turns:
         role, name = roles[turn.speaker], names[turn.speaker]
         if role == "system" and system_speaks:
-            turns.append(Turn("assistant", turn.text, turn.scored))
+            turns.append(turn._replace(speaker="assistant"))
         elif role == "system" and (is_chat or not turns):
             prompts.append(turn.text)
         elif role == "tool" and is_chat:
             reading.note("tool messages left out", draft.place)
         else:
             speaker = role if role and is_chat else spellings.setdefault(name.casefold(), name)
-            turns.append(Turn(speaker, turn.text, turn.scored))
+            turns.append(Turn(speaker, *turn[1:]))
     return turns, prompts
 
 
@@ -70,7 +70,8 @@ def assemble(draft: Draft, reading: Reading) -> Dialogue | None:
     texts: list[list[str]] = []
     speakers: list[str] = []
     scored: list[bool] = []
-    for position, (speaker, text, is_scored) in enumerate(turns):
+    answers: list[tuple[str, ...]] = []
+    for position, (speaker, text, is_scored, acceptable) in enumerate(turns):
         text = detokenize(clean(text)) if close_up else clean(text)
         # Unnamed speakers alternate, so the turns on either side of an empty one are the same person's.
         speaker = speaker or ("first", "second")[position % 2]
@@ -83,6 +84,7 @@ def assemble(draft: Draft, reading: Reading) -> Dialogue | None:
             texts.append([text])
             speakers.append(speaker)
             scored.append(is_scored)
+            answers.append(acceptable and tuple(dict.fromkeys(map(clean, acceptable))))
     if len(texts) < 2:
         reading.skip("conversations with no reply", draft.place)
         return None
@@ -93,6 +95,7 @@ def assemble(draft: Draft, reading: Reading) -> Dialogue | None:
         id=clean(draft.id or ""),
         speakers=tuple(speakers) if named else None,
         chosen=None if all(scored[1:]) else tuple(at for at in range(1, len(texts)) if scored[at]),
+        answers=tuple(answers) if any(answers) else None,
     )
 
 
@@ -117,7 +120,7 @@ def cut_long_scripts(dialogues: Iterable[Placed], reading: Reading, name: str) -
     first = list(islice(stream, 20))
     longest = length or (2 * _SCENE_TURNS if len(first) < 3 else 100 if len(first) < 20 else 2000)
     for split, dialogue in chain(first, stream):
-        if length == 0 or len(dialogue.turns) <= longest:
+        if length == 0 or len(dialogue.turns) <= longest or dialogue.answers:
             yield split, dialogue
         else:
             reading.notes.add("long conversations cut into scenes (see --scene-turns)", name)

@@ -18,6 +18,8 @@ from bodeb.corpus.store import Store
 from bodeb.support.errors import BodebError
 from bodeb.support.terminal import log
 
+EVERYTHING = "all"
+
 
 def _shuffle_keys(count: int) -> np.ndarray:
     """SplitMix64 of 1..count. NumPy does not promise that its own shuffles stay the same across versions."""
@@ -73,6 +75,13 @@ class Corpus:
         )
         return Corpus(self.name, self.store, self.options.model_copy(update={"resplit": True}))
 
+    def unseen_by(self, trained_on: str) -> str:
+        """The split to answer by default, for a model whose training corpus has this fingerprint."""
+        is_undivided = (self.declared == UNDECLARED).all() and not self.options.resplit
+        if self.store.report["questions"] and is_undivided and trained_on != self.fingerprint:
+            return EVERYTHING
+        return "test"
+
     def dialogues(self, split: str) -> Iterator[Dialogue]:
         """Stream a split's dialogues that have a reply to predict. An absent split has none."""
         split = _split_name(split)
@@ -95,7 +104,7 @@ class Corpus:
         starts = ends - counts
         sampled = np.logical_or.reduceat(wanted, starts)
         return [
-            Context(dialogue.turns[:position], dialogue.turns[position], dialogue.id, dialogue.system)
+            dialogue.context_at(position)
             for start, dialogue in zip(starts[sampled], self.dialogues_at(split, rows[sampled]), strict=True)
             for number, position in enumerate(dialogue.replies, start)
             if wanted[number]
@@ -104,7 +113,7 @@ class Corpus:
     def warn_of_leaks(self, split: str) -> None:
         """Warn, once, if some of a held-out split's replies are also in train and are not excluded."""
         split = _split_name(split)
-        if split == "train" or self.options.exclude_leaks or split in self._warned:
+        if split in ("train", EVERYTHING) or self.options.exclude_leaks or split in self._warned:
             return
         self._warned.add(split)
         if leaked := len(self.overlap(split).rows):
@@ -122,7 +131,7 @@ class Corpus:
 
     def members(self, split: str) -> np.ndarray:
         """A mask over the store's rows."""
-        return self.assigned == SPLITS.index(split)
+        return self.assigned != UNDECLARED if split == EVERYTHING else self.assigned == SPLITS.index(split)
 
     def reply_counts(self, split: str) -> np.ndarray:
         """For each of the store's rows, the replies that it gives to this split."""
@@ -150,10 +159,10 @@ class Corpus:
             yield dialogue
 
     def _excludes_leaks(self, split: str) -> bool:
-        return self.options.exclude_leaks and split != "train"
+        return self.options.exclude_leaks and split not in ("train", EVERYTHING)
 
     def _split_to_answer(self, split: str) -> str:
-        if split in self.splits:
+        if split in (*self.splits, EVERYTHING):
             return split
         if split == "test" and self.splits == ("validation",):
             log.info(f"{self.name} holds validation data only, so that is used.")
@@ -169,9 +178,9 @@ class Corpus:
 
 
 def _split_name(split: str) -> str:
-    if name := split_called(split):
+    if name := split if split == EVERYTHING else split_called(split):
         return name
-    raise BodebError(f"There is no split called {split!r}. Choose train, validation or test.")
+    raise BodebError(f"There is no split called {split!r}. Choose train, validation, test or all.")
 
 
 def open_corpus(source: Any, options: CorpusOptions | None = None) -> Corpus:

@@ -24,6 +24,8 @@ def as_messages(dialogue: Dialogue) -> list[dict[str, Any]]:
             message["name"] = speakers[position]
         if position and position not in replies:
             message["weight"] = 0
+        if dialogue.answers and dialogue.answers[position]:
+            message["answers"] = dialogue.answers[position]
         messages.append(message)
     return messages
 

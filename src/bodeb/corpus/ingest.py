@@ -35,6 +35,7 @@ class _Pass:
         self.name = name
         self.reading = Reading(options)
         self.speakers: Counter[str] = Counter()
+        self.all_are_questions = True
         self.files_by_split: Counter[str | None] = Counter()
 
     def assembled(self, drafts: Iterable[Draft], split: str | None) -> Iterator[Placed]:
@@ -84,6 +85,7 @@ class _Pass:
                 self._count_speakers(dialogue.speakers or ())
                 dialogue = choose_speaker(dialogue, speaker) if speaker else dialogue
                 count += 1
+                self.all_are_questions &= bool(dialogue.answers)
                 replies += len(dialogue.replies)
                 if count % 5000 == 0:
                     progress.update(task, description=f"Reading {self.name}: {count:,} conversations")
@@ -127,6 +129,7 @@ class _Pass:
             "layouts": list(reading.layouts)[:10],
             "speakers": dict(self.speakers.most_common(20)),
             "skipped": list(reading.skipped.entries.values()),
+            "questions": self.all_are_questions,
             "notes": list(reading.notes.entries.values()),
             # Among many episodes, `the_test.txt` is only a title.
             "splits_are_meant": unnamed <= 2 * (self.files_by_split.total() - unnamed),

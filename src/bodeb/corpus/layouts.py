@@ -12,12 +12,23 @@ from typing import Any
 
 from bodeb.corpus import vocabulary
 from bodeb.corpus.options import CorpusOptions
+from bodeb.corpus.questions import is_fact
 from bodeb.corpus.splits import split_called
 from bodeb.corpus.table import column_key
 from bodeb.corpus.transcripts import split_label
-from bodeb.corpus.turns import Unreadable, as_moment, is_exchange, is_number, is_turn, parsed_list, turns_of
+from bodeb.corpus.turns import (
+    Unreadable,
+    as_moment,
+    find_key,
+    is_exchange,
+    is_number,
+    is_turn,
+    parsed_list,
+    turns_of,
+)
 
 _NO_COLUMN = "none"
+QUESTIONS = "questions with their answers"
 HOW_TO_NAME_COLUMNS = "--text-column with --speaker-column, or --prompt-column with --response-column"
 
 
@@ -30,6 +41,8 @@ class Layout:
     prompt: Any = None
     input: Any = None
     """Alpaca's addition to its instruction."""
+    passage: Any = None
+    """What questions are about."""
     response: Any = None
     label: Any = None
     """Ubuntu's 0 for a false response."""
@@ -166,6 +179,39 @@ def _empathetic(sample: _Sample) -> Layout | None:
     return Layout(text=sample.written["utterance"], speaker=speaker, dialect="EmpatheticDialogues")
 
 
+def _questions(sample: _Sample) -> Layout | None:
+    options = sample.options
+    if (
+        options.text_column
+        or options.speaker_column
+        or sample.find(("history", "messages", *vocabulary.PARENT))
+    ):
+        return None
+    passage = sample.find(vocabulary.PASSAGE, lambda value: isinstance(parsed_list(value), str))
+
+    def is_answered(items: Any) -> bool:
+        if not (isinstance(items, list) and items and all(isinstance(item, Mapping) for item in items)):
+            return False
+        answers = find_key(items[0], vocabulary.ANSWERS)
+        return (
+            "question" in items[0] and bool(answers) and bool(passage or isinstance(items[0][answers], list))
+        )
+
+    if several := sample.find(("turns", "qas", "questions"), is_answered):
+        return Layout(conversation=several, passage=passage, dialect=QUESTIONS)
+    question = sample.flagged(options.prompt_column) or sample.find(("question", "query", "prompt"))
+    answers = sample.flagged(options.response_column) or sample.find(vocabulary.ANSWERS)
+    answers = answers or (passage and sample.find(("response", "output", "groundtruth")))
+    if not (question and answers) or (not passage and sample.find(["context"], parsed_list)):
+        return None
+    passage = None if passage in (question, answers) else passage
+    if options.response_column or options.prompt_column:
+        is_asked = _pair(sample) and sample.mostly(answers, lambda value: not _is_scalar(parsed_list(value)))
+    else:
+        is_asked = passage or sample.mostly(answers, is_fact)
+    return Layout(prompt=question, passage=passage, response=answers, dialect=QUESTIONS) if is_asked else None
+
+
 def _pair(sample: _Sample) -> Layout | None:
     options = sample.options
     prompt, response = sample.flagged(options.prompt_column), sample.flagged(options.response_column)
@@ -228,7 +274,12 @@ def _with_boundaries(layout: Layout, sample: _Sample) -> Layout:
     if sample.options.conversation_column == _NO_COLUMN:
         return layout
     flagged = [sample.flagged(name) for name in _conversation_columns(sample.options)]
-    if layout.conversation is not None or (layout.text is None and not (ids or flagged)) or layout.history:
+    if (
+        layout.passage
+        or layout.conversation is not None
+        or (layout.text is None and not (ids or flagged))
+        or layout.history
+    ):
         return replace(layout, id=next(iter(flagged + ids), free.get("id")))
     parts = [key for name, key in free.items() if vocabulary.SCRIPT_PART.fullmatch(name)]
     parts = [key for key in sample.records[0] if key in parts and sample.is_steady(key)]
@@ -258,7 +309,7 @@ def choose_layout(records: Sequence[Mapping[Any, Any]], options: CorpusOptions) 
     sample = _Sample(records, options)
     if any(sample.flagged(name) is None for name in _conversation_columns(options)):
         return None
-    shapes = (_ubuntu, _empathetic, _whole_conversation, _pair, _turn)
+    shapes = (_ubuntu, _empathetic, _questions, _whole_conversation, _pair, _turn)
     layout = next(filter(None, (shape(sample) for shape in shapes)), None)
     if layout is None:
         return None

@@ -16,6 +16,7 @@ class Turn(NamedTuple):
     speaker: str | None
     text: str
     scored: bool = True
+    answers: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)

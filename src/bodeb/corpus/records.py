@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from bodeb.corpus import vocabulary
 from bodeb.corpus.dialogue import Dialogue
 from bodeb.corpus.grouping import Groups, Row, Runs
-from bodeb.corpus.layouts import HOW_TO_NAME_COLUMNS, Layout, choose_layout
+from bodeb.corpus.layouts import HOW_TO_NAME_COLUMNS, QUESTIONS, Layout, choose_layout
 from bodeb.corpus.limits import JSON_DEPTH
+from bodeb.corpus.questions import asked
 from bodeb.corpus.reading import Draft, Place, Reading, Turn, describe_place
 from bodeb.corpus.splits import split_called, split_in_path
 from bodeb.corpus.table import column_key
@@ -96,7 +97,10 @@ class _Reader:
         value = record.value
         if isinstance(value, Dialogue):
             names = value.speakers or (None,) * len(value.turns)
-            said = [Turn(names[at], text, at in value.replies) for at, text in enumerate(value.turns)]
+            answers = value.answers or ((),) * len(value.turns)
+            said = [
+                Turn(names[at], text, at in value.replies, answers[at]) for at, text in enumerate(value.turns)
+            ]
             yield Draft(said, record.place, value.id, value.system, record.split)
         elif not isinstance(value, Mapping):
             if (turns := turns_of(value, *self.inner_keys)) is not None:
@@ -107,6 +111,12 @@ class _Reader:
                 raise Unreadable("records that are not conversations")
         elif (layout := self._layout(value, batch, unknown)) is None:
             yield from self._unwrapped(record)
+        elif (
+            layout.conversation == "qas"
+        ):  # SQuAD's questions share a passage, but do not follow one another.
+            for item in value["qas"]:
+                turns = self._turns(Record({**value, "qas": [item]}, record.place), layout)
+                yield Draft(turns, record.place, as_text(item.get("id")), split=record.split)
         elif layout.spans_rows:
             yield from self._row(record, layout)
         else:
@@ -145,6 +155,14 @@ class _Reader:
 
     def _turns(self, record: Record, layout: Layout) -> list[Turn]:
         value = record.value
+        if layout.dialect == QUESTIONS:
+            exchanges = [(value.get(layout.prompt), value.get(layout.response))]
+            if layout.conversation:
+                items = value[layout.conversation]
+                exchanges = [
+                    (item.get("question"), item.get(find_key(item, vocabulary.ANSWERS))) for item in items
+                ]
+            return list(asked(exchanges, value.get(layout.passage)))
         if layout.conversation is not None:
             turns = turns_of(value[layout.conversation], *self.inner_keys)
             if turns is None:

@@ -1,6 +1,6 @@
 """A corpus after its one full pass: dialogues on disk, and the arrays that splitting and the audit need.
 
-    dialogues.jsonl   one `[id, system, turns, speakers, chosen]` a line
+    dialogues.jsonl   one `[id, system, turns, speakers, chosen]` a line, then `answers` if it has them
     index.bin         an `INDEX` row for each dialogue
     keys.bin          for each turn, a 64-bit hash of its text, ignoring case, spacing and punctuation
     kinds.bin         for each turn, OPENING, UNSCORED or SCORED
@@ -89,8 +89,12 @@ def _write(folder: Path, dialogues: Iterable[Placed]) -> str:
             index.write(_INDEX_ROW.pack(offset, _hash(turn_keys), _hash(name.encode()), *sizes, code))
             keys.write(turn_keys)
             kinds.write(turn_kinds)
+            digest.update(
+                data
+            )  # Training sees no alternative answers, so they are no part of the fingerprint.
+            if dialogue.answers:
+                data = f"{line[:-1]},{encode(dialogue.answers)}]\n".encode()
             offset += lines.write(data)
-            digest.update(data)
     return digest.hexdigest()
 
 
@@ -142,9 +146,10 @@ class Store:
         with (self.folder / "dialogues.jsonl").open("rb") as lines:
             for row in rows:
                 lines.seek(offsets[row])
-                name, system, turns, speakers, chosen = json.loads(lines.readline())
+                name, system, turns, speakers, chosen, *rest = json.loads(lines.readline())
                 chosen = None if chosen is None else tuple(chosen)
-                yield Dialogue(tuple(turns), system, name, speakers and tuple(speakers), chosen)
+                answers = tuple(map(tuple, rest[0])) if rest else None
+                yield Dialogue(tuple(turns), system, name, speakers and tuple(speakers), chosen, answers)
 
     def turn_blocks(self, size: int = 2**16) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For `size` dialogues at a time: each turn's dialogue row, key and kind."""

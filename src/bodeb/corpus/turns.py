@@ -152,7 +152,8 @@ def _item_turns(item: Any, speaker_key: str | None, text_key: str | None) -> lis
     text = (text_key and find_key(item, [text_key])) or text
     if text is not None:
         scored = not is_zero(item.get("weight"))
-        return [Turn(speaker_name(item.get(speaker)), as_text(item[text]), scored)]
+        answers = tuple(map(as_text, item["answers"])) if isinstance(item.get("answers"), list) else ()
+        return [Turn(speaker_name(item.get(speaker)), as_text(item[text]), scored, answers)]
     if prompt is not None:
         system = [Turn("system", as_text(item["system"]))] if item.get("system") else []
         return [*system, Turn("user", as_text(item[prompt])), Turn("assistant", as_text(item[response]))]

@@ -33,6 +33,9 @@ RESPONSE = _words(
     "botresponse assistantresponse outputtext targettext responsetext answertext responses answers outputs "
     "targets positiveresponses a"
 )
+PASSAGE = _words("context story passage paragraph article document")
+"""Not SciQ's `support`, which is written to give the answer away."""
+ANSWERS = _words("answers answer acceptableanswers correctanswers correctanswer")
 SYSTEM = _words("system systemprompt systemmessage systeminstruction persona personality")
 SPLIT = _words("split set subset partition")
 ORDER = _words(

@@ -86,7 +86,7 @@ class DecodingSettings(Settings):
 
 class ReplySelection(Settings):
     split: str = "test"
-    """train, validation or test."""
+    """train, validation, test or all. Questions in a file with no splits are all answered."""
     limit: int | None = Field(None, gt=0)
     """Take a fixed random sample of this many contexts, the same for every model and seed."""
     draws: int = Field(1, gt=0)

@@ -13,6 +13,7 @@ from accelerate.utils import gather_object
 from bodeb.corpus import Context, Corpus
 from bodeb.engine.decoder import choose_decoder
 from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelection
+from bodeb.models.folder import read_card
 from bodeb.models.processes import Processes
 from bodeb.replying.messages import Generated, Prompt, Uncertainty
 from bodeb.replying.model import Model, generate_in_order, is_repeatable, load_model
@@ -54,7 +55,7 @@ def _record(run: str, context: Context, prompt: Prompt, generated: Generated, se
         "run": run,
         "context": context.turns,
         "response": generated.text,
-        "reference": context.reference,
+        "reference": context.answers or context.reference,
         "dialogue_id": context.dialogue_id,
         **({"system": prompt.system} if prompt.system else {}),
         "seed": seed,
@@ -109,6 +110,10 @@ def write_replies(
         raise BodebError(f"{out}: this is a folder. Give --out a file, such as {out / 'replies.jsonl'}.")
     if out.resolve() == Path(corpus.name).resolve():
         raise BodebError(f"{out}: this is the corpus. Choose another --out.")
+    if "split" not in selection.model_fields_set:
+        known = model._card if isinstance(model, Model) else read_card(Path(model))
+        split = corpus.unseen_by(known.corpus_fingerprint if known else "")
+        selection = selection.model_copy(update={"split": split})
     contexts = corpus.contexts(selection.split, selection.limit)
     corpus.warn_of_leaks(selection.split)
     processes = Processes(loading.device)

@@ -67,7 +67,7 @@ def _link_or_copy(source: str, target: str) -> None:
 
 
 def _generate(job: Job, model: Path, out: Path) -> Table:
-    api.generate(model, job.corpus, out, **job.settings)
+    api.generate(model, job.corpus, out, **{"split": "test", **job.settings})
     return {}
 
 

@@ -1,23 +1,20 @@
-"""Pair systems' replies context by context, in whatever order their files hold them."""
+"""Systems' replies side by side, context by context, in an order that their files' lines play no part in."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
+from bodeb.scoring.comparison.pairing import Asked, Pairing, contexts_of, natural
 from bodeb.scoring.measurement import Rows
 from bodeb.scoring.reply import Reply
-from bodeb.scoring.sample import draw_groups
 from bodeb.scoring.words import words
 from bodeb.support.errors import BodebError
+from bodeb.support.seeds import derive_seed
 
 _TELLING_LETTERS = 40
 """Two neighbouring turns this long are taken to belong to one dialogue wherever they appear."""
-
-Key = tuple[str, int]
-"""A context's letters, and which of its appearances in the file this is."""
 
 
 @dataclass(frozen=True)
@@ -26,17 +23,31 @@ class Aligned:
     """By system, then by context. Every system's replies carry the same context and references."""
     dialogue: Rows
     """Each context's dialogue, numbered from 0."""
+    as_filed: list[int]
+    """The contexts' numbers in the order of the first file, for showing them."""
     notes: list[str]
 
 
 def align(systems: Mapping[str, Sequence[Reply]], *, shared_only: bool) -> Aligned:
-    keyed = {name: _by_context(replies) for name, replies in systems.items()}
-    first, *_ = keyed.values()
-    shared = [key for key in first if all(key in each for each in keyed.values())]
+    contexts = {name: contexts_of(replies) for name, replies in systems.items()}
+    first, *others = contexts
+    shared = contexts[first]
+    ambiguous: list[Reply] = []
+    for name in others:
+        pairing = Pairing(shared, contexts[name])
+        shared = sorted(pairing.paired, key=lambda asked: asked.line)
+        ambiguous += pairing.ambiguous
+        if ambiguous and not (shared_only and shared):
+            raise BodebError(
+                f"{first} and {name} cannot be paired: a context repeats, and nothing in both files tells the "
+                f"repeats apart ({len(ambiguous):,} in all, such as {' / '.join(ambiguous[0].context)[-80:]!r}). "
+                "Give every file the same `dialogue_id` or `reference` column"
+                + (", or add --shared-only to leave those contexts out." if shared else ".")
+            )
     notes = []
-    if any(len(each) != len(shared) for each in keyed.values()):
-        counts = ", ".join(f"{name} has {len(each):,}" for name, each in keyed.items())
-        can_match = any(letters for letters, _ in shared)
+    if any(len(each) != len(shared) for each in contexts.values()):
+        counts = ", ".join(f"{name} has {len(each):,}" for name, each in contexts.items())
+        can_match = any(asked.about.context for asked in shared)
         if not (shared_only and can_match):
             fix = ", or add --shared-only" if can_match else ""
             raise BodebError(
@@ -44,16 +55,37 @@ def align(systems: Mapping[str, Sequence[Reply]], *, shared_only: bool) -> Align
                 f"Generate from one corpus with one --limit{fix}."
             )
         notes.append(f"Only the {len(shared):,} contexts in every file are compared ({counts}).")
+    if ambiguous:
+        notes.append(f"Contexts left out because their repeats could not be told apart: {len(ambiguous):,}.")
 
-    common = [_fullest([each[key][0] for each in keyed.values()]) for key in shared]
+    if any(asked.about.context for asked in shared):
+        shared = _in_fixed_order(shared)
     draws = {
         name: [
-            [replace(draw, context=like.context, references=like.references) for draw in each[key]]
-            for key, like in zip(shared, common, strict=True)
+            [
+                replace(draw, context=each.about.context, references=each.about.references)
+                for draw in each.draws[at]
+            ]
+            for each in shared
         ]
-        for name, each in keyed.items()
+        for at, name in enumerate(systems)
     }
-    return Aligned(draws, dialogue_numbers(common), notes)
+    as_filed = sorted(range(len(shared)), key=lambda row: shared[row].line)
+    return Aligned(draws, dialogue_numbers([asked.about for asked in shared]), as_filed, notes)
+
+
+def _in_fixed_order(shared: list[Asked]) -> list[Asked]:
+    """MATTR, MTLD and the resampling depend on the order. It is the corpus's, if dialogue ids show that."""
+
+    def place(asked: Asked) -> tuple[object, ...]:
+        about = asked.about
+        return natural(about.dialogue_id), len(about.context), natural(about.context), asked.content
+
+    ordered = sorted(shared, key=place)
+    if all(asked.about.dialogue_id for asked in shared):
+        return ordered
+    # Sorting by text alone would put like replies side by side, which makes them seem less varied.
+    return [ordered[at] for at in sorted(range(len(ordered)), key=derive_seed)]
 
 
 def dialogue_numbers(replies: Sequence[Reply]) -> Rows:
@@ -71,41 +103,13 @@ def dialogue_numbers(replies: Sequence[Reply]) -> Rows:
 def _marks(reply: Reply) -> list[object]:
     if reply.dialogue_id is not None:
         return [reply.dialogue_id]
-    turns = [_letters([turn]) for turn in (*reply.context, *reply.references[:1])]
+    turns = [_letters(turn) for turn in (*reply.context, *reply.references[:1])]
     pairs = [pair for pair in pairwise(turns) if len(pair[0]) + len(pair[1]) >= _TELLING_LETTERS]
     openings = [tuple(turns[:2])] if reply.context and len(turns) > 1 else []
     long_turns = [(turn,) for turn in turns[:1] if len(turn) >= _TELLING_LETTERS]
     return [*pairs, *openings, *long_turns]
 
 
-def _letters(texts: Sequence[str]) -> str:
+def _letters(text: str) -> str:
     """Equal for cased, lower-cased and tokenised copies of a text."""
-    return "".join(words(" ".join(texts))).replace("'", "") or "".join(texts)
-
-
-def _by_context(replies: Sequence[Reply]) -> dict[Key, list[Reply]]:
-    groups = draw_groups(replies)
-    usual = Counter(map(len, groups)).most_common(1)[0][0]
-    # Without dialogue ids, a context that the corpus holds twice looks like one with twice the draws.
-    contexts = sorted(
-        group[start : start + size]
-        for group in groups
-        for size in [len(group) if len(group) % usual else usual]
-        for start in range(0, len(group), size)
-    )
-    seen: Counter[str] = Counter()
-    keyed = {}
-    for rows in contexts:
-        letters = _letters(replies[rows[0]].context)
-        keyed[letters, seen[letters]] = [replies[row] for row in rows]
-        seen[letters] += 1
-    return keyed
-
-
-def _fullest(copies: list[Reply]) -> Reply:
-    """The first file's context, with the references and dialogue id of the first file that has them."""
-    return replace(
-        copies[0],
-        references=next((copy.references for copy in copies if copy.references), ()),
-        dialogue_id=next((copy.dialogue_id for copy in copies if copy.dialogue_id is not None), None),
-    )
+    return "".join(words(text)).replace("'", "") or text

@@ -68,8 +68,8 @@ def compare(
                 name,
                 is_control=name not in sources,
                 scores={metric: cells.get((metric, name), Cell(None)) for metric in names},
-                replies=replies,
-                coherence=_per_reply(columns.get("coherence"), name),
+                replies=[replies[row] for row in aligned.as_filed],
+                coherence=_per_reply(columns.get("coherence"), name, aligned.as_filed),
             )
             for name, replies in firsts.items()
         },
@@ -224,7 +224,7 @@ def _p_value(column: Column, name: str, other: str, options: CompareOptions) -> 
     return t_test(*pair) if options.test == "t" else permutation_test(*pair, options.resamples or 0)
 
 
-def _per_reply(column: Column | None, name: str) -> list[float | None]:
+def _per_reply(column: Column | None, name: str, order: list[int]) -> list[float | None]:
     if column is None or column.measurement.each is None:
         return []
-    return [defined(value) for value in column.measurement.each[column.rows[name]]]
+    return [defined(value) for value in column.measurement.each[column.rows[name][order]]]

@@ -1,21 +1,20 @@
-import shutil
+from itertools import product
 
 import pytest
+from browsers import chromium
 
 from bodeb.scoring.comparison import CompareOptions, compare
+from bodeb.scoring.comparison.plots import short_names
 from bodeb.scoring.reply import Reply
 
 MARKUP = "</script><script>document.title = 'ran'</script><img src=x onerror=\"document.title = 'ran'\">"
 NAME = "<b>bold</b>"
+LONG_NAMES = [f"{size}_finetuned_on_dailydialog_with_a_cosine_schedule_final" for size in ("small", "large")]
 
 
 @pytest.fixture(scope="module")
 def opened(tmp_path_factory):
     """The report in a real browser, with the errors and the requests that loading it caused."""
-    playwright = pytest.importorskip("playwright.sync_api")
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
 
     def system(variety):
         texts = [MARKUP, *(f"the answer is {at % variety}" for at in range(1, 30))]
@@ -25,9 +24,10 @@ def opened(tmp_path_factory):
 
     path = tmp_path_factory.mktemp("report") / "report.html"
     systems = {NAME: system(1), "t=0.9": system(20), "t=0.2": system(3), "t=0.5": system(9)}
+    systems |= {name: system(5 + at) for at, name in enumerate([*LONG_NAMES, "gpt-3.5", "gpt-4"])}
     compare(systems, ["dist2", "rouge2"], CompareOptions(controls=["echo"], test="t")).save(path)
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page()
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 390, "height": 800})
         events = []
         page.on("pageerror", lambda error: events.append(str(error)))
         page.on("console", lambda message: events.append(message.text))
@@ -65,4 +65,28 @@ def test_a_sweep_is_one_curve_that_rises_with_its_scores(page):
     across, down = zip(*points, strict=True)
     assert len(points) == 3
     assert (list(across), list(down)) == (sorted(across), sorted(down, reverse=True))
-    assert page.locator("figure").count() == 5
+    assert page.locator("figure").count() == 9
+    assert page.locator("polyline").count() == 1
+
+
+def test_long_names_leave_room_for_scores_on_a_phone(page):
+    row = page.locator("tr", has_text=LONG_NAMES[0]).first
+    name, score = row.locator("th").bounding_box(), row.locator("td").first.bounding_box()
+    assert name["width"] < 390 / 2
+    assert score["x"] + score["width"] < 390
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_every_point_has_a_label_of_its_own(page):
+    labels = page.locator(".scatter .label").all_text_contents()
+    assert len(set(labels)) == len(labels) == 9
+    assert [label[:5] for label in labels if "…" in label] == ["small", "large"]
+
+
+def test_short_names_keep_what_differs():
+    stem = "experiments/dialogue/{}/finetuned-with-a-cosine-schedule/{}/replies-to-the-test-set"
+    settings = list(product(["dailydialog", "cornell"], ["lr=0.01", "lr=0.02"]))
+    labels = short_names([stem.format(*each) for each in settings], 39).values()
+    for label, (corpus, rate) in zip(labels, settings, strict=True):
+        assert (len(label) <= 39, corpus in label, rate[3:] in label) == (True, True, True)
+    assert len(set(short_names(["x" * length for length in range(36, 99)], 39).values())) == 63

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from bodeb.corpus.entropy import plot_entropy
 from bodeb.scoring.catalog import METRICS
 from bodeb.scoring.comparison.comparison import Comparison
-from bodeb.scoring.comparison.plots import trade_off
+from bodeb.scoring.comparison.plots import short_names, trade_off
 from bodeb.scoring.comparison.report import COLOURS
 from bodeb.studies.gathering import top_k_search
 from bodeb.studies.plan import Plan
@@ -109,7 +109,7 @@ def _figure(across: float, up: float, *, legend: bool) -> Figure:
 
 def _legend(figure: Figure, axes: Any, names: list[str]) -> None:
     handles = axes.containers or axes.lines
-    short = [printable(name if len(name) < 32 else f"…{name[-30:]}") for name in names]
+    short = [printable(label) for label in short_names(names, 31).values()]
     figure.legend(handles, short, loc="center left", bbox_to_anchor=(figure.subplotpars.right, 0.5))
 
 

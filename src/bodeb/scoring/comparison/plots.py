@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +17,12 @@ _LETTER_WIDTH, _LINE_HEIGHT = 7, 15
 _MOST_BARS = 30
 _COHERENCE = ("coherence", "pmi", "sense", "similarity", "ue", "bleu2", "rouge2")
 _DIVERSITY = ("dist2", "dist1", "dist3", "mattr", "mtld", "hdd", "vendi", "distinct_replies")
+_LONGEST_LABEL = 39
+_SETTING = re.compile(
+    r"(?<![a-z])(t|p|k|temp|temperature|top[pk]|minp|nucleus|typical|penalty|variety|noise|alpha|sigma|scale)[\W_]?$",
+    re.IGNORECASE,
+)
+_NAME_PART = re.compile(r"(?:[^\W_]|\.(?=\d)){1,12}[\W_]?|.", re.DOTALL)
 
 Box = tuple[float, float, float, float]
 
@@ -72,7 +78,7 @@ class Scatter:
 def sweeps(names: Iterable[str]) -> dict[str, list[tuple[str, str]]]:
     """Names that differ only in a last number, as (name, number) in rising order, by what they share.
 
-    `top_k=5` and `temperature-0.7` are settings. `run1` and `seed=2` are not.
+    `top_k=5` and `temperature-0.7` are settings. `run1`, `seed=2` and `gpt-3.5` are not.
     """
     families = defaultdict(list)
     for name in names:
@@ -83,8 +89,22 @@ def sweeps(names: Iterable[str]) -> dict[str, list[tuple[str, str]]]:
         for stem, members in families.items()
         if len(members) > 1
         and "seed" not in stem.lower()[-5:]
-        and (stem.endswith("=") or any("." in number for _, number in members))
+        and (stem.endswith("=") or (_SETTING.search(stem) and any("." in number for _, number in members)))
     }
+
+
+def short_names(names: Iterable[str], longest: int) -> dict[str, str]:
+    """A label for each name, and no two alike. A long name loses first the words that most others have too."""
+    parts = {name: _NAME_PART.findall(name) for name in names}
+    holders = Counter(part for own in parts.values() for part in set(own))
+    labels = {name: name for name in parts}
+    for name, own in parts.items():
+        for *_, at in sorted((-holders[part], abs(at - len(own) / 2), at) for at, part in enumerate(own)):
+            shorter = [*own[:at], "…", *own[at + 1 :]]
+            label = re.sub("…+", "…", "".join(shorter))
+            if len(labels[name]) > longest and label not in labels.values():
+                own, labels[name] = shorter, label
+    return labels
 
 
 def trade_off(comparison: Comparison) -> Scatter | None:
@@ -101,12 +121,12 @@ def trade_off(comparison: Comparison) -> Scatter | None:
     y = Axis.around(up, (pair[1] for pair in pairs.values()), BOTTOM, TOP)
     spans = {name: (x.span(pair[0]), y.span(pair[1])) for name, pair in pairs.items()}
     families = sweeps(pairs).values()
-    short = {name: number for members in families for name, number in members[:-1]}
+    labels = short_names(pairs, _LONGEST_LABEL)
+    labels |= {name: number for members in families for name, number in members[:-1]}
     taken: list[Box] = [(xs[0] - 6, ys[0] - 6, xs[0] + 6, ys[0] + 6) for xs, ys in spans.values()]
     points = {}
     for name, (xs, ys) in spans.items():
-        label = short.get(name, name if len(name) < 40 else f"…{name[-38:]}")
-        points[name] = Point(name, xs, ys, label, _place_label(label, xs[0], ys[0], taken))
+        points[name] = Point(name, xs, ys, labels[name], _place_label(labels[name], xs[0], ys[0], taken))
     return Scatter(x, y, list(points.values()), [[points[name] for name, _ in each] for each in families])
 
 

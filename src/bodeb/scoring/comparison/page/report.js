@@ -87,7 +87,7 @@ for (const system of data.systems) {
     else visible.delete(system);
     update();
   });
-  shown.append(element("label", "", box, ` ${system.name}`));
+  shown.append(element("label", "", box, system.name));
 }
 search.addEventListener("input", update);
 order.addEventListener("change", update);

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from browsers import PATIENCE_MS, chromium
 from servers import Server
 
 import bodeb
@@ -30,6 +31,27 @@ def server(served_folder, markup):
     flags = ["--max-queue", 24, "--max-new-tokens", 12, "--batch-size", 16, "--fallback", markup]
     with Server("serve", served_folder, *flags, "--allow-origin", "http://localhost:3000/") as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser):
+    """At a phone's width. It must raise no error, fetch from no other site, and never scroll sideways."""
+    page, faults = browser.new_page(viewport={"width": 360, "height": 740}), []
+    page.set_default_timeout(PATIENCE_MS)
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on(
+        "request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url)
+    )
+    yield page
+    overflow = "[...document.querySelectorAll('html, #scroller')].some((e) => e.scrollWidth > e.clientWidth)"
+    assert (faults, page.evaluate(overflow), page.title() == "ran") == ([], False, False)
+    page.close()
 
 
 @pytest.fixture

@@ -1,38 +1,9 @@
-"""Both pages in headless Chromium, against real servers."""
+"""The chat page in headless Chromium, against a real server."""
 
 import json
-import shutil
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
-from servers import CHAT, Server
-
-from bodeb.serving.rating.store import Store
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def page(browser):
-    """At a phone's width. It must raise no error, fetch from no other site, and never scroll sideways."""
-    page, faults = browser.new_page(viewport={"width": 360, "height": 740}), []
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on(
-        "request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url)
-    )
-    yield page
-    overflow = "[...document.querySelectorAll('html, #scroller')].some((e) => e.scrollWidth > e.clientWidth)"
-    assert (faults, page.evaluate(overflow), page.title() == "ran") == ([], False, False)
-    page.close()
+from playwright.sync_api import expect
+from servers import CHAT
 
 
 def say(page, text):
@@ -106,41 +77,3 @@ def test_shaded_markup_stays_text_and_a_refused_message_is_kept(page, server, ma
     assert (page.text_content("#problem"), page.input_value("#message")) == (markup, "Still there?")
     assert page.locator(".said").all_text_contents() == ["Hi.", markup]
     assert page.locator("#scroller b").count() == 0
-
-
-def test_rating_by_keyboard_with_a_key(page, systems, markup, tmp_path):
-    files = systems("ours", "plain", suffix=markup)
-    with Server("rate", *files, "--limit", 2, "--db", tmp_path / "r.sqlite", "--api-key", "sesame") as server:
-        page.goto(server.url)
-        page.fill("#rater", "<i>Ana</i>")
-        page.keyboard.press("Enter")
-        for key, prompt in (("wrong", "Whoever runs it"), ("sesame", "refused")):
-            expect(page.locator("dialog")).to_contain_text(prompt)
-            page.keyboard.type(f"{key}\n")
-        expect(page.locator("#count")).to_have_text("0 of 2")
-        assert all(
-            text.endswith(markup) for text in page.locator("#replies p, .bubble.user").all_text_contents()
-        )
-        assert page.locator("main img").count() == 0
-        ours, theirs = "12" if page.text_content("#first").startswith("o") else "21"
-        page.keyboard.type(f"{ours}t\n")
-        expect(page.locator("#save")).to_be_disabled()
-        page.keyboard.type(f"{theirs}\n")
-        expect(page.locator("#count")).to_have_text("1 of 2")
-        verdicts = {answer.criterion: answer.verdict for answer in Store(tmp_path / "r.sqlite").answers()}
-        assert verdicts == {"diversity": "win", "fluency": "tie", "coherence": "loss"}
-
-        page.reload()
-        expect(page.locator("#heading")).to_have_text("Conversation 2")
-        page.click("#back")
-        expect(page.locator("#criteria :checked")).to_have_count(3)
-        page.keyboard.type("t\n")
-        expect(page.locator("#heading")).to_have_text("Conversation 2")
-        page.route("**/api/answer", lambda route: route.abort(), times=1)
-        page.keyboard.type("ttt\n")
-        expect(page.locator("#problem")).to_contain_text("Not saved")
-        page.keyboard.press("Enter")
-        expect(page.locator("#thanks")).to_have_text("Thank you, <i>Ana</i>")
-    assert (
-        sorted(answer.verdict for answer in Store(tmp_path / "r.sqlite").answers()) == ["loss"] + ["tie"] * 5
-    )

@@ -2,11 +2,15 @@ import csv
 import http.client
 import json
 import random
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +19,7 @@ from statsmodels.stats import inter_rater
 
 from bodeb.cli.main import main
 from bodeb.scoring.replies import read_replies
+from bodeb.scoring.reply import Reply
 from bodeb.serving.rating.agreement import fleiss_kappa
 from bodeb.serving.rating.plan import CRITERIA, VERDICTS, make_plan
 from bodeb.serving.rating.store import Store
@@ -55,6 +60,33 @@ def test_the_sample_is_seeded_and_sides_are_balanced(systems):
         assert sorted(pair for pair, _ in plan.showings(rater)) == list(range(12))
         first = sorted(plan.pairs[pair].opponent for pair, swapped in plan.showings(rater) if swapped)
         assert first == ["plain"] * 3 + ["third"] * 3
+
+
+@pytest.mark.parametrize(
+    ("prompts", "shown"), [("aaa", "a"), ("aab", None), ("abb", None), (("a", None, "a"), None)]
+)
+def test_a_system_prompt_is_shown_only_if_all_had_it(prompts, shown):
+    systems = {str(at): [Reply(("Hi.",), "Hello.", system=prompt)] for at, prompt in enumerate(prompts)}
+    assert [pair.shared_persona for pair in make_plan(systems, SampleSettings()).pairs] == [shown] * 2
+
+
+@pytest.mark.parametrize("prompts", [("Be bold.", "Be dull."), ("Be bold.", "Be bold.")])
+def test_ratings_of_format_1_resume_and_stay_blind(tmp_path, prompts):
+    stored = Path(__file__).parents[1] / "stored" / "format-1"
+    path = Path(shutil.copy(stored / "ratings.sqlite", tmp_path))
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("""UPDATE plan SET json = replace(json, '"persona":null', '"persona":"Be bold."')""")
+        assert "Be bold." in database.execute("SELECT json FROM plan").fetchone()[0]
+    assert "Be bold." not in Store(path).plan.model_dump_json()
+
+    systems = {
+        name: [replace(reply, system=prompt) for reply in read_replies(stored / f"{name}.jsonl")]
+        for name, prompt in zip(("varied", "greedy"), prompts, strict=True)
+    }
+    store = Store(path, make_plan(systems, SampleSettings(limit=2)))
+    assert store.plan.pairs[0].shared_persona == (prompts[0] if len(set(prompts)) == 1 else None)
+    store.record("third", store.plan.showings("third")[0], dict.fromkeys(CRITERIA, "tie"))
+    assert len(store.answers()) == 15
 
 
 def test_the_summary_and_its_files(systems, tmp_path, capsys):

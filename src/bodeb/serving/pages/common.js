@@ -50,18 +50,22 @@ function askForKey() {
   });
 }
 
+/** A failure that may pass by itself. */
+export class Outage extends Error {}
+
 /** Resolves to a good response, asking for the key as often as needed. Throws the server's own message. */
 export async function call(path, body, signal) {
   for (;;) {
     const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
     const request = body ? { method: "POST", body: JSON.stringify(body) } : {};
     const response = await fetch(path, { ...request, headers, signal }).catch((error) => {
-      throw signal?.aborted ? error : new Error("The server cannot be reached.");
+      throw signal?.aborted ? error : new Outage("The server cannot be reached.");
     });
     if (response.ok) return response;
     if (response.status !== 401) {
       const refusal = await response.json().catch(() => null);
-      throw new Error(refusal?.error?.message ?? `The server answered with status ${response.status}.`);
+      const Failure = response.status >= 500 ? Outage : Error;
+      throw new Failure(refusal?.error?.message ?? `The server answered with status ${response.status}.`);
     }
     await (asking ??= askForKey());
   }

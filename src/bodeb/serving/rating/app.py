@@ -65,6 +65,7 @@ def _task(store: Store, rater: str, position: int | None) -> dict[str, Any]:
         "position": position,
         "done": len(done),
         "total": len(showings),
+        "answered": [showing.pair in done for showing in showings],
     }
     if position is None:
         return progress
@@ -72,7 +73,7 @@ def _task(store: Store, rater: str, position: int | None) -> dict[str, Any]:
     pair = store.plan.pairs[showing.pair]
     choice_of = {verdict: choice for choice, verdict in _verdicts(showing).items()}
     return progress | {
-        "persona": pair.persona,
+        "persona": pair.shared_persona,
         "context": pair.context,
         "replies": [pair.opponent_reply, pair.reply]
         if showing.swapped

@@ -27,7 +27,10 @@ class Pair(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     context: tuple[str, ...]
-    persona: str | None
+    shared_persona: str | None = None
+    """The system prompt, if every system had the same. One system's own would show which reply is its.
+
+    Files of format 1 hold the first system's as `persona`, which is not read."""
     reply: str
     opponent: str
     opponent_reply: str
@@ -53,7 +56,8 @@ class Plan(BaseModel):
 
     @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
+        rated = self.model_dump_json(exclude={"pairs": {"__all__": {"shared_persona"}}})
+        return hashlib.sha256(rated.encode()).hexdigest()[:16]
 
     def showings(self, rater: str) -> list[Showing]:
         """Every pair once. Each opponent is first in half of its pairs, so that a liking for one side cancels."""
@@ -89,7 +93,7 @@ def make_plan(systems: Mapping[str, Sequence[Reply]], settings: SampleSettings) 
     pairs = (
         Pair(
             context=tuple(map(_storable, own[row][0].context)),
-            persona=_storable(own[row][0].system or "") or None,
+            shared_persona=_shared_persona([each[row][0] for each in aligned.draws.values()]),
             reply=_storable(own[row][0].response),
             opponent=_storable(opponent),
             opponent_reply=_storable(theirs[row][0].response),
@@ -98,6 +102,11 @@ def make_plan(systems: Mapping[str, Sequence[Reply]], settings: SampleSettings) 
         for opponent, theirs in others
     )
     return Plan(system=_storable(system), seed=settings.seed, pairs=tuple(pairs))
+
+
+def _shared_persona(replies: Sequence[Reply]) -> str | None:
+    persona, *others = {_storable(reply.system or "") for reply in replies}
+    return None if others else persona or None
 
 
 def _storable(text: str) -> str:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from bodeb.serving.rating.plan import Criterion, Plan, Showing, Verdict
 from bodeb.support.errors import BodebError
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _TABLES = (
     "CREATE TABLE plan (json TEXT NOT NULL)",
     """CREATE TABLE answers (
@@ -56,6 +56,7 @@ class Store:
                 f"{', '.join(self.plan.opponents)}, {len(self.plan.pairs):,} pairs, --seed {self.plan.seed}). "
                 "Leave out the files to go on with those, or choose another --db."
             )
+        self.plan = plan or self.plan  # an older file lacks the shared personas
 
     @contextmanager
     def _transaction(self, *, writes: bool = False) -> Iterator[sqlite3.Connection]:

@@ -1,0 +1,125 @@
+"""A seed gives the losses and the replies that it gave in the first release, through the public API alone.
+
+The answers are in recorded.json. `SEEDED_RECORD=1 pytest tests/seeded` adds those of new cases, and changes no other.
+"""
+
+import json
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+import tiny
+
+import bodeb
+
+RECORDED = Path(__file__).with_name("recorded.json")
+# Another processor rounds otherwise, and Adam's first steps enlarge that.
+TOLERANCE = {"rel": 1e-3, "abs": 1e-4}
+
+CONTEXTS = ["Hello.", ["Do you want some tea?", "No, thanks.", "What would you like to drink, then?"]]
+SHORT = {"seed": 3, "max_new_tokens": 8}
+
+ON_A_BASE = ["finetune", "bodeb-m", "bodeb-g", "moped", "cvae", "ua-cvae"]
+ONE_PHASE = ["transformer", "rl-transformer", "hred"]
+TWO_PHASES = ["gvt", "svt", "vhred", "hredgan-u", "hredgan-w", "daim", "aboots-u", "aboots-w"]
+RUNS = {
+    **{method: {"method": method, "base": "gpt2"} for method in ON_A_BASE},
+    **{method: {"method": method, "width": 32} for method in ONE_PHASE},
+    **{method: {"method": method, "width": 32, "pretraining": 0.5} for method in TWO_PHASES},
+    "ua-cvae c": {"method": "ua-cvae", "base": "gpt2", "variant": "c"},
+    "chat template": {"base": "llama", "system": "Be kind."},
+    "adapters": {"base": "llama", "lora_rank": 2},
+    "several passes": {"base": "gpt2", "micro_batch_tokens": 30},
+    "scratch": {"base": "gpt2", "scratch": "2x16x2", "context_limit": 64},
+    **{
+        regime: {"base": "gpt2", "regime": regime, "batch_replies": None, "batch_tokens": 200}
+        for regime in ("chunks", "padded")
+    },
+}
+
+# A chat template, a sliding window, and one that cannot be packed.
+ARCHITECTURES = ["gpt2", "llama", "mistral", "opt"]
+DECODERS = {
+    "default": {},
+    **{f"variety {value}": {"variety": value} for value in (0, 0.25, 1)},
+    "paper": {"paper": True},
+    "mean": {"mean": True},
+    "noise": {"noise": 2},
+    "temperature": {"temperature": 0.7},
+    "top-k": {"mean": True, "top_k": 5},
+    "top-p": {"mean": True, "top_p": 0.5},
+    "min-p": {"mean": True, "min_p": 0.3},
+    "contrast": {"contrast": 1},
+    "repeat penalty": {"mean": True, "repeat_penalty": 3},
+    "length bonus": {"length_bonus": -3},
+    "candidates": {"temperature": 1, "candidates": 3},
+    "fixed draw": {"paper": True, "fixed_draw": 5},
+    "independent": {"paper": True, "independent": True},
+    "noise seed": {"paper": True, "noise_seed": 9},
+    "persona": {"paper": True, "system": "Be kind."},
+}
+
+
+def recorded(case, found):
+    """The answer to compare `found` with."""
+    answers = json.loads(RECORDED.read_text()) if RECORDED.exists() else {}
+    if os.environ.get("SEEDED_RECORD") and case not in answers:
+        answers[case] = found
+        lines = [f"{json.dumps(name)}: {json.dumps(answer)}" for name, answer in sorted(answers.items())]
+        RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    return answers[case]
+
+
+def assert_numbers_hold(case, found):
+    rounded = [{name: float(f"{value:.6g}") for name, value in row.items()} for row in found]
+    assert found == [pytest.approx(row, **TOLERANCE) for row in recorded(case, rounded)]
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_run_gives_the_recorded_losses_and_replies(run, base, tmp_path):
+    settings = {"max_steps": 4, "validate_every": 2, "batch_replies": 3, "learning_rate": 0.003, **RUNS[run]}
+    if "base" in settings:
+        settings["base"] = base(settings["base"])
+    corpus = {"train": tiny.dialogues()[:12], "validation": tiny.dialogues("validation")[:2]}
+    bodeb.train(corpus, tmp_path, seed=1, dropout=0.1, device="cpu", **settings)
+
+    log = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
+    ignored = ("minutes", "phase", "perplexity")
+    losses = [{k: v for k, v in row.items() if k not in ignored and v is not None} for row in log]
+    assert_numbers_hold(f"{run}: losses", losses)
+    model = bodeb.load(tmp_path, device="cpu")
+    replies = [model.replies(CONTEXTS, **SHORT, **own) for own in ({}, {"paper": True}, {"temperature": 1})]
+    assert replies == recorded(f"{run}: replies", replies)
+
+
+@pytest.fixture(scope="module")
+def converted(base, tmp_path_factory):
+    """No training goes into these, so the replies depend on decoding alone."""
+
+    def load(architecture):
+        folder = bodeb.convert(base(architecture), tmp_path_factory.mktemp("converted"), alpha=0.4)
+        return bodeb.load(folder, device="cpu")
+
+    return cache(load)
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_decoder_gives_the_recorded_replies(architecture, decoder, converted):
+    replies = converted(architecture).replies(CONTEXTS, **SHORT, **DECODERS[decoder])
+    assert replies == recorded(f"{architecture}, {decoder}", replies)
+
+
+@pytest.mark.parametrize("decoder", ["default", "paper"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_several_draws_give_the_recorded_replies_and_uncertainty(architecture, decoder, converted):
+    answers = converted(architecture).answers(CONTEXTS[1], draws=3, **SHORT, **DECODERS[decoder])
+    case, replies = f"{architecture}, {decoder}, draws", [[one.text, one.finish_reason] for one in answers]
+    assert replies == recorded(case, replies)
+    doubts = [
+        {part: getattr(one.uncertainty, part) for part in ("total", "aleatoric", "epistemic")}
+        | {"context": one.context_uncertainty.total, "genericness": one.genericness}
+        for one in answers
+    ]
+    assert_numbers_hold(f"{case}: uncertainty", doubts)

@@ -59,8 +59,11 @@ def tiny_judge(monkeypatch, base, scorer):
     """`coherence`, from tiny random networks."""
     import tiny
 
+    from bodeb.scoring import paraphrase
     from bodeb.scoring.metrics import coherence
 
+    monkeypatch.setattr(paraphrase, "ENCODER", scorer(*tiny.NLI_LABELS))
+    monkeypatch.setattr(paraphrase, "CLASSIFIER", scorer(*tiny.NLI_LABELS))
     monkeypatch.setattr(coherence, "LANGUAGE_MODEL", base("gpt2"))
     monkeypatch.setattr(coherence, "YES_NO_MODEL", scorer())
     monkeypatch.setattr(coherence, "ENCODER", scorer(*tiny.NLI_LABELS))

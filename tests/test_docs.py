@@ -25,6 +25,7 @@ from bodeb.cli.main import COMMANDS, _app, main
 from bodeb.corpus.downloads import KNOWN
 from bodeb.models import methods
 from bodeb.replying.calibration import calibrate
+from bodeb.scoring import paraphrase
 from bodeb.scoring.metrics import coherence
 from bodeb.scoring.options import ScoreOptions
 from bodeb.training.progress import Progress
@@ -120,6 +121,7 @@ def provide(tmp_path, monkeypatch, gpt2, base, scorer, trained):
         "HuggingFaceTB/SmolLM2-135M-Instruct": base("llama"),
         coherence.YES_NO_MODEL: scorer(),
         coherence.ENCODER: scorer(*tiny.NLI_LABELS),
+        paraphrase.ENCODER: scorer(*tiny.NLI_LABELS),
         ScoreOptions().ue_model: scorer(*tiny.NLI_LABELS),
     }.items():
         Path(name).parent.mkdir(exist_ok=True)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from bodeb.scoring.measurement import Measurement
 from bodeb.scoring.metrics import (
+    answers,
     coherence,
     copying,
     distinct,
@@ -15,12 +16,13 @@ from bodeb.scoring.metrics import (
     lexical,
     meaning,
     overlap,
+    ruts,
     variety,
 )
 from bodeb.scoring.sample import Sample
 from bodeb.support.errors import BodebError, did_you_mean
 
-Needs = Literal["contexts", "references", "draws", "finish reasons", "corpus"]
+Needs = Literal["contexts", "references", "draws", "earlier replies", "finish reasons", "corpus"]
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,14 @@ METRICS = {
                      needs="references"),
     "nasl": Metric("NASL", "length over the references' length", overlap.nasl, "one", "references",
                    bounds=_POSITIVE),
+    "accuracy": Metric("Accuracy", "replies that give an answer listed in the references", answers.accuracy,
+                       needs="references"),
     "length": Metric("Words", "mean words a reply", failures.length, None, bounds=_POSITIVE, digits=1),
     "loops": Metric("Loops", "replies that repeat themselves", failures.loops, "low"),
     "echoes": Metric("Echoes", "replies that repeat a turn of the context", failures.echoes, "low",
                      "contexts"),
+    "ruts": Metric("Ruts", "replies that say again what the bot has said", ruts.ruts, "low", "earlier replies",
+                   uses_model=True),
     "empty": Metric("Empty", "replies with no word", failures.empty, "low"),
     "cut_off": Metric("Cut off", "replies stopped by the length limit", failures.cut_off, "low",
                       "finish reasons"),
@@ -79,6 +85,12 @@ METRICS = {
     "self_bleu": Metric("Self-BLEU", "overlap among a context's draws", variety.self_bleu, "low", "draws"),
     "vendi": Metric("Vendi", "effective number of meanings among a context's draws", variety.vendi,
                     needs="draws", uses_model=True, bounds=_POSITIVE),
+    "semantic_diversity": Metric("Semantic diversity", "distance in meaning among a context's draws",
+                                 variety.semantic_diversity, needs="draws", uses_model=True),
+    "distinct_answers": Metric("Distinct answers", "really different answers among a context's draws",
+                               variety.distinct_answers, needs="draws", uses_model=True, bounds=_POSITIVE, digits=2),
+    "distinct_right": Metric("Distinct right", "different listed answers among a context's draws",
+                             answers.distinct_right, needs="draws", bounds=_POSITIVE, digits=2),
     "pmi": _signal("PMI", "how much likelier the context makes the reply", coherence.pmi),
     "sense": _signal("Sense", "log-odds that a model says the reply makes sense", coherence.sense),
     "similarity": _signal("Similarity", "embedding cosine with the last turns", coherence.similarity),

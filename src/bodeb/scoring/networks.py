@@ -117,6 +117,10 @@ class PairClassifier(Network):
     def labels(self) -> list[str]:
         return [self._config.id2label[index] for index in range(self._config.num_labels)]
 
+    def column(self, label: str) -> int:
+        """NLI models order their labels differently, and spell them in several ways."""
+        return [each.lower().startswith(label) for each in self.labels].index(True)
+
     def logits(self, pairs: Sequence[tuple[str, str]]) -> list[Values]:
         # The tokenizer would take an empty second text to mean that there is no pair.
         return self._run([(first, second or " ") for first, second in pairs])

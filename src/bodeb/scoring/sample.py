@@ -5,6 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
+
+from bodeb.scoring.measurement import Measurement, average
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.reply import Reply
 from bodeb.scoring.words import WordIds, split_words, words
@@ -49,6 +52,14 @@ class Sample:
     def has_draws(self) -> bool:
         """Whether most contexts have several replies, and not just those that a corpus happens to repeat."""
         return 2 * sum(len(group) > 1 for group in self.groups) > len(self.groups)
+
+    def by_context(self, score: Callable[[list[int]], float], settings: str, fewest: int = 2) -> Measurement:
+        """Each context's score, given to all its replies. Contexts count equally, if they have enough replies."""
+        values, weights = np.full(len(self.replies), np.nan), np.ones(len(self.replies))
+        for rows in self.groups:
+            if len(rows) >= fewest:
+                values[rows], weights[rows] = score(rows), 1 / len(rows)
+        return average(values, settings, weights)
 
     def once(self, compute: Callable[["Sample"], T]) -> T:
         """`compute(self)`, remembered for the next metric that asks."""

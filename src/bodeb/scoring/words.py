@@ -44,11 +44,11 @@ def words(text: str) -> list[str]:
 
 def authors_words(text: str) -> list[str]:
     """As Lee et al. (2022) score: their list of punctuation deleted, then lower-cased and lemmatised."""
-    return [_lemma(word) for word in text.translate(_AUTHORS_DELETE).lower().split()]
+    return [lemma(word) for word in text.translate(_AUTHORS_DELETE).lower().split()]
 
 
 @cache
-def _lemma(word: str) -> str:
+def lemma(word: str) -> str:
     import simplemma
 
     return simplemma.lemmatize(word, lang="en").lower()

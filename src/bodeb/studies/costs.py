@@ -26,6 +26,8 @@ _SECONDS_A_REPLY = {
     "pmi": 0.05,
     "similarity": 0.01,
     "vendi": 0.01,
+    "ruts": 0.1,
+    "semantic_diversity": 0.05,
 }
 _SECONDS_A_JOB = 1.0
 _OVERHEAD_PARAMETERS = 2e6

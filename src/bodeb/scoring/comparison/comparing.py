@@ -132,7 +132,17 @@ def _pool(replies: Mapping[str, list[Reply]]) -> tuple[list[Reply], dict[str, Ro
 def _first_reply_columns(
     firsts: Mapping[str, list[Reply]], dialogue: Rows, names: list[str], scoring: ScoreOptions
 ) -> dict[str, Column]:
-    pooled, rows = _pool(firsts)
+    # Every system gets the same dialogues, and copies of its own, so that `ruts` holds it to its own words.
+    ids = [reply.dialogue_id for reply in next(iter(firsts.values()))]
+    pooled, rows = _pool(
+        {
+            name: [
+                replace(reply, dialogue_id=each and f"{at}/{each}")
+                for reply, each in zip(replies, ids, strict=True)
+            ]
+            for at, (name, replies) in enumerate(firsts.items())
+        }
+    )
     return {
         name: Column(each, rows, dialogue) for name, each in measure(Sample(pooled, scoring), names).items()
     }

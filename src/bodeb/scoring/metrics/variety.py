@@ -1,20 +1,25 @@
 """Variety among several replies to one context. Contexts count equally; those with one reply are left out."""
 
 import math
-from collections.abc import Callable
+from itertools import combinations
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
-from bodeb.scoring.measurement import Measurement, average
+from bodeb.scoring.measurement import Measurement, Rows, Values
 from bodeb.scoring.metrics.overlap import BLEU_SETTINGS, bleu_counts, bleu_from_counts
+from bodeb.scoring.paraphrase import TextPair, closeness
 from bodeb.scoring.sample import Sample
+
+SAME_ANSWER = 0.5
+"""The mean likeness at which replies are one answer."""
 
 
 def distinct_replies(sample: Sample) -> Measurement:
     """Different replies over all replies, ignoring case and punctuation."""
-    return _by_context(
-        sample, lambda rows: len({tuple(sample.words[row]) for row in rows}) / len(rows), "tok=words"
+    return sample.by_context(
+        lambda rows: len({tuple(sample.words[row]) for row in rows}) / len(rows), "tok=words"
     )
 
 
@@ -31,7 +36,7 @@ def self_bleu(sample: Sample) -> Measurement:
         texts = [sample.replies[row].response for row in rows]
         return fmean(against(text, texts[:at] + texts[at + 1 :]) for at, text in enumerate(texts))
 
-    return _by_context(sample, score, f"order=2,{BLEU_SETTINGS}")
+    return sample.by_context(score, f"order=2,{BLEU_SETTINGS}")
 
 
 def vendi(sample: Sample) -> Measurement:
@@ -51,12 +56,49 @@ def vendi(sample: Sample) -> Measurement:
         spectrum = spectrum[spectrum > 1e-12]
         return math.exp(-spectrum @ np.log(spectrum))
 
-    return _by_context(sample, score, f"model={encoder.identity}")
+    return sample.by_context(score, f"model={encoder.identity}")
 
 
-def _by_context(sample: Sample, score: Callable[[list[int]], float], settings: str) -> Measurement:
-    values, weights = np.full(len(sample.replies), math.nan), np.ones(len(sample.replies))
+def semantic_diversity(sample: Sample) -> Measurement:
+    """The mean distance in meaning over all pairs of replies."""
+    found = sample.once(pairs_among_draws)
+    return sample.by_context(lambda rows: found.distance[rows[0]].mean(), found.models)
+
+
+def distinct_answers(sample: Sample) -> Measurement:
+    found = sample.once(pairs_among_draws)
+    return sample.by_context(
+        lambda rows: answer_classes(found.likeness[rows[0]]).max(), f"same={SAME_ANSWER},{found.models}"
+    )
+
+
+def answer_classes(likeness: Values, threshold: float = SAME_ANSWER) -> Rows:
+    """Each reply's class, from 1. Linking by the average keeps "a fruit" from joining "an apple" to "a pear"."""
+    from scipy.cluster.hierarchy import fcluster, linkage
+
+    return fcluster(linkage(1 - likeness, "average"), 1 - threshold, "distance")
+
+
+class DrawPairs(NamedTuple):
+    """By a context's first row, a value for each pair of its replies, in the order of `combinations`."""
+
+    distance: dict[int, Values]
+    likeness: dict[int, Values]
+    models: str
+
+
+def pairs_among_draws(sample: Sample) -> DrawPairs:
+    pairs: list[TextPair] = []
+    spans = {}
     for rows in sample.groups:
-        if len(rows) > 1:
-            values[rows], weights[rows] = score(rows), 1 / len(rows)
-    return average(values, settings, weights)
+        start, question = len(pairs), " ".join(sample.replies[rows[0]].context[-1:])
+        for texts in combinations([sample.replies[row].response for row in rows], 2):
+            shorter, longer = sorted(texts, key=lambda text: (len(text), text))
+            pairs.append(TextPair(longer, shorter, question))  # the longer is the likelier to hold the other
+        spans[rows[0]] = slice(start, len(pairs))
+    found = closeness(pairs, sample.options)
+    return DrawPairs(
+        {row: found.distance[span] for row, span in spans.items()},
+        {row: found.likeness[span] for row, span in spans.items()},
+        found.models,
+    )

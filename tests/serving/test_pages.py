@@ -2,78 +2,266 @@
 
 import json
 
+import pytest
+from browsers import small_controls
 from playwright.sync_api import expect
 from servers import CHAT
 
+from bodeb.serving.markdown import to_html
 
-def say(page, text):
-    page.keyboard.insert_text(text)
-    page.keyboard.press("Enter")
+# Holds the real server's streams back: each passes `allowed` events, and then waits, or breaks if `cut` is set.
+VALVE = """
+window.allowed = Infinity;
+const realFetch = fetch;
+window.fetch = async (path, request) => {
+  const response = await realFetch(path, request);
+  if (!path.includes("completions") || !response.ok) return response;
+  const events = (await response.text()).split(/(?<=\\n\\n)/);
+  let passed = 0;
+  return new Response(new ReadableStream({
+    async pull(stream) {
+      const waits = () => passed >= allowed && !window.cut && !request.signal.aborted;
+      while (waits()) await new Promise((resolve) => setTimeout(resolve, 20));
+      if (passed >= allowed || passed === events.length) return stream.close();
+      stream.enqueue(new TextEncoder().encode(events[passed++]));
+    },
+  }));
+};
+"""
+
+
+@pytest.fixture
+def sent(page, server):
+    """Opens the page. Holds the bodies of its requests for the dial's replies, as they are made."""
+    bodies = []
+
+    def note(request):
+        if request.url.endswith(CHAT) and "seed" in request.post_data_json:
+            bodies.append(request.post_data_json)
+
+    page.on("request", note)
+    page.add_init_script(VALVE)
+    page.route("**/markdown", lambda route: route.abort())  # random tokens are compared as they were written
+    page.goto(server.url)
+    expect(page.locator("#name")).to_have_text("tiny-bot")
+    return bodies
+
+
+def finish(page):
     expect(page.locator("#send")).to_be_visible()
 
 
-def test_a_chat_by_keyboard(page, server, markup):
-    sent = []
-    page.on("request", lambda request: request.method == "POST" and sent.append(request.post_data_json))
-    page.goto(server.url)
-    expect(page.locator("#name")).to_have_text("tiny-bot")
+def begin(page, text):
+    page.fill("#message", text)
+    page.keyboard.press("Enter")
+
+
+def say(page, text):
+    begin(page, text)
+    finish(page)
+
+
+def cards(page):
+    return page.locator(".card .said").all_text_contents()
+
+
+def set_seed(page, seed):
+    page.click("#toggle")
+    page.get_by_label("Seed").fill(seed)
+    page.click("#toggle")
+
+
+def script(page, *pieces, uncertainty=None):
+    """Answers with these pieces, each an index and its text, in place of the server. Greedy's reply is empty."""
+
+    def answer(route):
+        count = route.request.post_data_json["n"]
+        choices = [{"index": at, "delta": {"content": text}} for at, text in pieces if count > 1]
+        choices += [
+            {"index": at, "delta": {}, "finish_reason": "stop", "uncertainty": uncertainty}
+            for at in range(count)
+        ]
+        events = [*(json.dumps({"choices": [choice]}) for choice in choices), "[DONE]"]
+        route.fulfill(body="".join(f"data: {event}\n\n" for event in events))
+
+    page.route(f"**{CHAT}", answer)
+
+
+def test_a_chat_by_keyboard(page, sent, server, markup):
     for key in ("Tab", "End", "ArrowLeft", "Shift+Tab"):
         page.keyboard.press(key)
     say(page, markup + "x" * 80)
     assert page.locator(".bubble").all_text_contents() == [markup + "x" * 80]
     assert (sent[0]["variety"], sent[0]["n"]) == (0.95, 3)
-    *drawn, greedy = page.locator(".card .said").all_text_contents()
+    *drawn, greedy = cards(page)
     expected = server.call(CHAT, {"messages": sent[0]["messages"], "mean": True})[1]["choices"][0]
     assert (len(set(drawn)), greedy) == (3, expected["message"]["content"])
-    assert (
-        page.locator(".word").first.evaluate("(e) => getComputedStyle(e).backgroundColor")
-        != "rgba(0, 0, 0, 0)"
+    shades = page.locator(".word").evaluate_all(
+        "(all) => all.map((e) => getComputedStyle(e).backgroundColor)"
     )
+    assert set(shades) - {"rgba(0, 0, 0, 0)"}
 
-    for key in ("Shift+Tab", "Shift+Tab", "ArrowUp", "Tab", "Tab"):
-        page.keyboard.press(key)
+    page.locator("[name=reply]").first.press("ArrowUp")
     assert page.locator("[name=reply]").nth(3).is_checked()
     say(page, "And then?")
     assert [each["content"] for each in sent[-1]["messages"]][1:] == [greedy, "And then?"]
+    assert small_controls(page) == []
 
     page.click("#toggle")
+    assert small_controls(page) == []
     page.get_by_label("Decline when unsure").check()
     page.click("#toggle")
     page.click("#again")
     expect(page.locator("#drawn .said")).to_have_text([markup] * 3)
-    expect(page.locator("#send")).to_be_visible()
+    finish(page)
     page.reload()
     expect(page.locator(".bubble")).to_have_count(3)
     assert page.locator("#scroller b, #history img, #offer img").count() == 0
-    page.click("#reset")
-    expect(page.locator("#welcome")).to_be_visible()
 
 
-def test_shaded_markup_stays_text_and_a_refused_message_is_kept(page, server, markup):
-    tokens = [
-        {"token": markup[at : at + 2], "doubt": at == 4, "total": 1, "epistemic": 0} for at in range(0, 99, 2)
-    ]
-    choice = {
-        "index": 0,
-        "delta": {"content": markup},
-        "finish_reason": "stop",
-        "uncertainty": {"tokens": tokens},
-    }
-    page.route(
-        f"**{CHAT}",
-        lambda route: route.fulfill(body=f"data: {json.dumps({'choices': [choice]})}\n\ndata: [DONE]\n\n"),
-    )
-    page.goto(server.url)
-    say(page, "Hi.")
-    assert page.locator("#drawn .said").first.text_content() == markup
-    assert page.locator("#drawn .unsure").all_text_contents() == ["bold"]
+def test_a_draft_and_a_failed_message_outlive_a_reload(page, sent, markup):
+    page.fill("#message", "A draft")
+    page.get_by_text("How was your weekend?").click()
+    finish(page)
+    page.locator("[name=reply]").nth(1).check()
+    offered = cards(page)
+    page.reload()
+    expect(page.locator("#message")).to_have_value("A draft")
 
     page.route(f"**{CHAT}", lambda route: route.fulfill(status=429, json={"error": {"message": markup}}))
     page.click("#again")
     expect(page.locator("#problem")).to_have_text(markup)
-    assert page.locator("#drawn .said").first.text_content() == markup
-    page.focus("#message")
+    page.route(f"**{CHAT}", lambda route: route.abort())
     say(page, "Still there?")
-    assert (page.text_content("#problem"), page.input_value("#message")) == (markup, "Still there?")
-    assert page.locator(".said").all_text_contents() == ["Hi.", markup]
-    assert page.locator("#scroller b").count() == 0
+    expect(page.locator("#problem")).to_have_text("The server cannot be reached.")
+    page.reload()
+    expect(page.locator("#message")).to_have_value("Still there?")
+    assert cards(page) == offered
+    assert page.locator("[name=reply]").nth(1).is_checked()
+
+
+def test_stopping_try_again_keeps_both_sets_of_replies(page, sent):
+    say(page, "Hi.")
+    finished = cards(page)
+    script(page, (0, "A scrap"))
+    page.evaluate("allowed = 1")
+    page.click("#again")
+    expect(page.locator(".card .said").first).to_have_text("A scrap")
+    page.click("#stop")
+    assert cards(page) == finished
+    page.get_by_label("Later replies").click()
+    assert cards(page)[0] == "A scrap"
+
+
+def test_new_chat_can_be_undone_even_later(page, sent):
+    say(page, "The first chat.")
+    first = cards(page)
+    page.dblclick("#reset")
+    expect(page.locator("#welcome")).to_be_visible()
+    page.get_by_role("button", name="Undo").click()
+    assert cards(page) == first
+    page.click("#reset")
+    say(page, "The second chat.")
+    page.reload()
+    page.click("#toggle")
+    page.get_by_role("button", name="The first chat.").click()
+    assert (cards(page), page.text_content("#shelved")) == (first, "The second chat.")
+
+
+def test_a_double_click_sends_once(page, sent):
+    page.evaluate("allowed = 0")
+    page.fill("#message", "Hi.")
+    page.dblclick("#send", delay=40)
+    page.evaluate("allowed = Infinity")
+    finish(page)
+    assert (len(sent), page.input_value("#message"), all(cards(page))) == (1, "", True)
+
+
+def test_a_cut_reply_keeps_its_label(page, sent):
+    set_seed(page, "1")
+    say(page, "Hi.")
+    page.locator(".card", has_text="Cut at").first.locator("input").check()
+    say(page, "Go on.")
+    expect(page.locator("#history")).to_contain_text("Cut at the length limit")
+
+
+@pytest.mark.parametrize("how", ["stop", "reload"])
+def test_the_mark_leaves_a_reply_that_has_no_text(page, sent, how):
+    script(page, (1, "Only this"))
+    page.evaluate("allowed = 1")
+    begin(page, "Hi.")
+    expect(page.locator("#drawn")).to_contain_text("Only this")
+    page.click("#stop") if how == "stop" else page.reload()
+    expect(page.locator("[name=reply]").first).to_be_disabled()
+    page.evaluate("allowed = Infinity")
+    say(page, "And?")
+    assert [each["content"] for each in sent[-1]["messages"]] == ["Hi.", "Only this", "And?"]
+
+
+def test_markdown_is_rendered_and_shaded_and_html_stays_text(page, sent, markup):
+    text = f"{markup}\n\n1. one\n2. two `x<y`\n\n```python\nif a:\n    python('{'wide ' * 30}')\n```"
+    doubtful = (text.index("bold"), text.index("two"))
+    tokens = [
+        {"token": letter, "doubt": int(at in doubtful), "total": 1, "epistemic": 0}
+        for at, letter in enumerate(text)
+    ]
+    script(page, (0, text), uncertainty={"tokens": tokens})
+    page.unroute("**/markdown")
+    for message, place in [("Hi.", "#drawn"), ("Again.", "#history")]:
+        say(page, message)
+        expect(page.locator(f"{place} li")).to_have_text(["one", "two x<y"])
+        assert page.text_content(f"{place} pre").startswith("if a:\n    python(")
+        assert page.text_content(f"{place} .formatted p") == markup
+        assert page.locator(f"{place} .unsure").all_text_contents() == ["bold", "two"]
+    assert page.locator("#scroller b, #history img, #offer img").count() == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "html"),
+    [
+        ("**A** *b* 2*3*4 (1)**2 or 3**2", "<strong>A</strong> <em>b</em> 2*3*4 (1)**2 or 3**2"),
+        (r"__init__ C:\* &lt;", r"__init__ C:\* &amp;lt;"),
+        ("[a](javascript:b) [c](/metrics)", "[a](javascript:b) [c](/metrics)"),
+        ("![a](https://example.com/b.png)", '!<a href="https://example.com/b.png">a</a>'),
+    ],
+)
+def test_markdown_loses_nothing_and_loads_nothing(text, html):
+    assert to_html(text) == f"<p>{html}</p>\n"
+
+
+def test_the_marked_reply_and_a_broken_connection_stay_in_view(page, sent):
+    script(page, (1, "Marked."), (0, "word " * 400), (2, "word " * 400), (0, "last"))
+    page.evaluate("allowed = 1")
+    begin(page, "Hi.")
+    marked = page.locator(".card", has_text="Marked.")
+    marked.click()
+    page.evaluate("allowed = 4")
+    expect(page.locator("#drawn")).to_contain_text("last")
+    expect(marked).to_be_in_viewport(ratio=1)
+    page.evaluate("cut = true")
+    expect(page.get_by_text("The connection broke")).to_be_in_viewport(ratio=1)
+    expect(marked).to_contain_text("Interrupted")
+    expect(marked).to_be_in_viewport(ratio=1)
+
+
+def test_any_reply_can_be_repeated_from_what_is_shown(page, sent, server):
+    say(page, "Hi.")
+    seed, first = page.text_content("#drawn-title").rpartition("seed ")[2], cards(page)
+    page.click("#again")
+    finish(page)
+    second = cards(page)
+    page.click("#reset")
+    set_seed(page, seed)
+    say(page, "Hi.")
+    assert cards(page) == first
+    page.click("#again")
+    finish(page)
+    assert cards(page) == second != first
+    assert page.get_by_label("Seed").input_value() == str(sent[-1]["seed"])
+
+    page.locator("[name=reply]").nth(2).check()
+    say(page, "And?")
+    page.locator("#history").get_by_role("button", name=f"seed {int(seed) + 1}").click()
+    expect(page.locator("#repeat")).to_contain_text("choice 2")
+    repeated = server.call(CHAT, json.loads(page.text_content("#repeat pre")))[1]
+    assert repeated["choices"][2]["message"]["content"] == second[2]

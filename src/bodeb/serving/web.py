@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import TypeVar
 
 from fastapi import FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ValidationError
@@ -17,6 +18,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bodeb.serving.listening import Listener
+from bodeb.serving.markdown import to_html
 from bodeb.serving.refusals import Refusal
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -25,6 +27,7 @@ CLIENT_GONE = 499
 """nginx's status for it. Only the metrics see it."""
 
 _BODY_SECONDS = 30
+_MOST_MARKDOWN_BYTES = 64 * 1024
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _PAGE_HEADERS = {
@@ -32,6 +35,10 @@ _PAGE_HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
+
+
+class _Markdown(BaseModel):
+    text: str
 
 
 def refusal_response(refusal: Refusal) -> Response:
@@ -93,6 +100,11 @@ def create_app(listener: Listener, page: str, origins: Sequence[str] = ()) -> Fa
             raise HTTPException(404)
         content, media_type = assets[name]
         return Response(content, media_type=media_type, headers=_PAGE_HEADERS)
+
+    @app.post("/markdown")
+    async def markdown(request: Request) -> Response:
+        body = await read_body(request, _Markdown, _MOST_MARKDOWN_BYTES)
+        return JSONResponse({"html": await run_in_threadpool(to_html, body.text)})
 
     @app.api_route("/", methods=["GET", "HEAD"])
     async def root() -> Response:

@@ -1,147 +1,188 @@
-import { byId, call, element, recall, remember } from "./common.js";
-import { blankReply, replyCard, shaded, streamInto } from "./replies.js";
+import { byId, element, recall, remember } from "./common.js";
+import { origin, replyBubble, replyCard } from "./replies.js";
+import { connect, model, nextAsks } from "./settings.js";
+import { blankReplies, streamInto } from "./stream.js";
+import { chosenReply, requestBody, settle, shownTry } from "./turns.js";
 
-const settings = byId("settings").elements;
-const [message, variety, scroller] = ["message", "variety", "scroller"].map(byId);
-const FIELDS = { count: "value", greedy: "checked", shade: "checked", abstain: "checked", persona: "value", seed: "value" };
+const DOUBLE_CLICK_MS = 500;
+const MARGIN = 16;
+const [message, scroller, problem] = ["message", "scroller", "problem"].map(byId);
 
-// `turns` alternate from the user's. `offer` holds the replies to the last of them, until the user goes on.
-let { turns, offer } = recall("chat") ?? { turns: [], offer: null };
-let model = null;
+// `shelved` are the chats that New chat has put aside, oldest first.
+let { turns, shelved } = recall("chats") ?? { turns: [], shelved: [] };
 let writing = null;
+let following = true;
 
-const offered = () => [...offer.drawn, ...offer.greedy];
-const save = () => remember("chat", { turns, offer: writing ? null : offer });
+function save() {
+  const kept = remember("chats", { turns, shelved });
+  remember("draft", message.value);
+  if (!kept && turns.length) problem.textContent ||= "The browser cannot store this chat, so a reload would lose it.";
+}
 
 function render() {
-  byId("welcome").hidden = turns.length > 0;
-  byId("history").replaceChildren(
-    ...turns.map((turn, at) => element("p", { className: `said bubble ${at % 2 ? "bot" : "user"}` }, ...shaded(turn))),
+  const last = turns.at(-1);
+  const bubbles = turns.flatMap((turn, at) => [
+    element("p", { className: "said bubble user" }, turn.text),
+    ...(turn === last ? [] : [replyBubble(chosenReply(turn), { changed: refresh, explain: () => explain(at) })]),
+  ]);
+  byId("history").replaceChildren(...bubbles);
+  byId("welcome").hidden = Boolean(last);
+  byId("offer").hidden = !last;
+  byId("undo").hidden = byId("shelf").hidden = !shelved.length;
+  const titles = shelved.map((chat, at) => element("button", { onclick: () => reopen(at) }, chat[0].text));
+  byId("shelved").replaceChildren(...titles.reverse());
+  renderOffer(last);
+  following = true;
+  refresh();
+}
+
+function renderOffer(turn) {
+  const shown = turn ? shownTry(turn) : { replies: [] };
+  const cards = shown.replies.map((reply, at) =>
+    replyCard(reply, {
+      changed: refresh,
+      choose: () => choose(at),
+      resume: () => resume(at),
+      isChosen: () => shown.chosen === at,
+      isIdle: () => !writing,
+    }),
   );
-  byId("offer").hidden = !offer;
-  if (offer) {
-    const cards = offered().map((reply, at) => replyCard(reply, at === offer.chosen, () => choose(at)));
-    byId("drawn-title").textContent = `Variety ${offer.variety.toFixed(2)}`;
-    byId("drawn-cards").replaceChildren(...cards.slice(0, offer.drawn.length));
-    byId("baseline-cards").replaceChildren(...cards.slice(offer.drawn.length));
-    byId("baseline").hidden = !offer.greedy.length;
-  }
-  scroller.scrollTop = scroller.scrollHeight;
+  const greedy = cards.splice(shown.replies[0]?.asks[0].n);
+  byId("drawn-cards").replaceChildren(...cards);
+  byId("baseline-cards").replaceChildren(...greedy);
+  if (!turn) return;
+  byId("baseline").hidden = !greedy.length;
+  byId("drawn-title").textContent = origin(shown.replies[0]);
+  byId("pager").hidden = turn.tries.length < 2;
+  byId("page").textContent = `${turn.shown + 1} of ${turn.tries.length}`;
 }
 
 function refresh() {
-  const following = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 60;
-  for (const card of document.querySelectorAll(".card")) card.refresh();
-  if (following) scroller.scrollTop = scroller.scrollHeight;
+  for (const view of document.querySelectorAll(".card, .reply")) view.refresh();
+  const turn = turns.at(-1);
+  byId("send").hidden = byId("again").disabled = Boolean(writing);
+  byId("stop").hidden = !writing;
+  byId("earlier").disabled = writing || !turn?.shown;
+  byId("later").disabled = writing || turn?.shown === turn?.tries.length - 1;
+  if (following) scroller.scrollTop = restingPlace();
+}
+
+/** As far down as leaves the marked reply in view; or at its end, if it is taller than the view. */
+function restingPlace() {
+  const furthest = scroller.scrollHeight - scroller.clientHeight;
+  const card = document.querySelector(".card:has(:checked)");
+  if (!card) return furthest;
+  const end = card.offsetTop + card.offsetHeight + MARGIN - scroller.clientHeight;
+  return Math.max(Math.min(card.offsetTop - 2 * MARGIN, furthest), end, 0);
 }
 
 function choose(at) {
-  offer.chosen = at;
+  shownTry(turns.at(-1)).chosen = at;
+  following = Boolean(writing);
   save();
 }
 
-function setWriting(controller) {
-  writing = controller;
-  if (!writing && document.activeElement === byId("stop")) message.focus();
-  byId("send").hidden = Boolean(writing);
-  byId("stop").hidden = !writing;
+/** Each of `groups` is the replies that one request fills. */
+async function write(groups) {
+  const controller = (writing = new AbortController());
+  problem.textContent = "";
   save();
-}
-
-/** The newest turns that the server's limits admit. The model's window holds fewer still. */
-function messages() {
-  const all = turns.map(({ text }, at) => ({ role: at % 2 ? "assistant" : "user", content: text }));
-  const persona = settings.persona.value.trim();
-  const system = persona ? [{ role: "system", content: persona }] : [];
-  const fits = (some) =>
-    some.length <= model.limits.messages && new Blob([JSON.stringify(some)]).size < model.limits.body_bytes - 200;
-  while (all.length > 1 && !fits([...system, ...all])) all.splice(0, 2);
-  return [...system, ...all];
-}
-
-async function answer(attempt) {
-  const earlier = attempt && !writing ? offer : null;
-  writing?.abort();
-  const controller = new AbortController();
-  const drawn = Array.from({ length: Number(settings.count.value) }, blankReply);
-  const greedy = settings.greedy.checked ? [blankReply()] : [];
-  offer = { drawn, greedy, chosen: 0, attempt, variety: variety.valueAsNumber };
-  byId("problem").textContent = "";
-  setWriting(controller);
   render();
   try {
     if (!model) await connect();
-    const pinned = settings.seed.value && settings.seed.validity.valid;
-    const seed = pinned ? Number(settings.seed.value) + attempt : Math.floor(Math.random() * 2 ** 31);
-    const common = { messages: messages(), uncertainty: settings.shade.checked };
-    const abstain = model.can_abstain && settings.abstain.checked;
-    const ask = (replies, own) => streamInto(replies, { ...common, ...own }, controller.signal, refresh);
-    await Promise.all([
-      ask(drawn, { variety: offer.variety, seed, abstain }),
-      greedy.length && ask(greedy, { variety: 0, abstain: false }),
-    ]);
-    byId("spoken").textContent = drawn[0].text;
+    const body = ([reply]) => requestBody(turns, reply.asks.at(-1), reply.text, model.limits);
+    await Promise.all(groups.map((replies) => streamInto(replies, body(replies), controller.signal, refresh)));
+    if (groups.flat().every(({ text }) => !text.trim())) throw new Error("The model said nothing.");
+    byId("spoken").textContent = chosenReply(turns.at(-1)).text;
   } catch (error) {
-    if (!controller.signal.aborted) byId("problem").textContent = error.message;
-    controller.abort();
+    if (writing === controller) problem.textContent = error.message;
   }
-  if (writing !== controller) return;
-  for (const reply of offered()) if (!reply.done) Object.assign(reply, { done: true, note: "Stopped" });
-  setWriting(null);
-  if (offered().some(({ text }) => text)) return refresh();
-  if (earlier) offer = earlier;
-  else takeBack();
+  if (writing === controller) stop("broken");
+}
+
+/** A message that nothing came of returns to the box, and the turn before it is on offer again. */
+function stop(ending = "stopped") {
+  writing?.abort();
+  writing = null;
+  if (document.activeElement === byId("stop")) message.focus();
+  const onShow = () => turns.length && shownTry(turns.at(-1));
+  const before = onShow();
+  message.value = [settle(turns, ending), message.value].filter(Boolean).join("\n");
+  save();
+  if (onShow() === before) refresh();
+  else render();
+}
+
+function answer() {
+  const turn = turns.at(-1);
+  const groups = nextAsks(turn.tries).map(blankReplies);
+  turn.shown = turn.tries.push({ replies: groups.flat(), chosen: 0, after: turn.shown }) - 1;
+  write(groups);
+}
+
+function say(text) {
+  turns.push({ text, tries: [], shown: 0 });
+  answer();
+}
+
+function resume(at) {
+  choose(at);
+  const reply = chosenReply(turns.at(-1));
+  const { avoid, ...first } = reply.asks[0];
+  const asks = reply.asks.filter(({ from }) => from !== reply.text.length); // less one that came to nothing
+  reply.asks = [...asks, { ...first, n: 1, abstain: false, from: reply.text.length }];
+  reply.ending = null;
+  write([[reply]]);
+}
+
+function turnPage(step) {
+  turns.at(-1).shown += step;
   save();
   render();
 }
 
-/** Nothing came of the last message, so it returns to the box, to be sent again or changed. */
-function takeBack() {
-  message.value = [turns.pop().text, message.value].filter(Boolean).join("\n");
-  const last = turns.pop();
-  offer = last ? { drawn: [last], greedy: [], chosen: 0, attempt: 0, variety: last.variety } : null;
+/** Puts this chat aside for a shelved one, or for a new one. */
+function reopen(at) {
+  stop();
+  const [wanted = []] = shelved.splice(at, 1);
+  if (turns.length) shelved.push(turns);
+  turns = wanted;
+  problem.textContent = "";
+  byId("toggle").ariaExpanded = "false";
+  save();
+  render();
+  message.focus();
 }
 
-function say(text) {
-  if (writing || !text) return;
-  if (offer) turns.push({ ...offered()[offer.chosen], variety: offer.variety });
-  turns.push({ text });
-  message.value = "";
-  answer(0);
+function explain(at) {
+  const { asks, text, index } = chosenReply(turns[at]);
+  const steps = asks.flatMap((ask) => [
+    element("p", { className: "note" }, ask.from ? "It was continued by this request." : `It is choice ${index} of this request to /v1/chat/completions.`),
+    element("pre", {}, JSON.stringify(requestBody(turns.slice(0, at + 1), ask, text, model?.limits), null, 2)),
+  ]);
+  byId("requests").replaceChildren(...steps);
+  byId("repeat").showModal();
 }
 
-function showSettings() {
-  const level = variety.valueAsNumber;
-  const word = level === 0 ? "greedy" : level < 0.35 ? "steady" : level <= 0.65 ? "varied" : "bold";
-  variety.ariaValueText = byId("reading").textContent = `${level.toFixed(2)} · ${word}`;
-  document.body.classList.toggle("unshaded", !settings.shade.checked);
-}
-
-function saveSettings() {
-  const values = Object.entries(FIELDS).map(([name, property]) => [name, settings[name][property]]);
-  remember("settings", { ...Object.fromEntries(values), variety: variety.value });
-  showSettings();
-}
-
-async function connect() {
-  [model] = (await (await call("v1/models")).json()).data;
-  document.title = `${model.id} · bodeb`;
-  byId("name").textContent = model.id;
-  byId("facts").textContent = `${model.method} · ${model.context_limit.toLocaleString("en")}-token window`;
-  byId("abstaining").hidden = !model.can_abstain;
-  if (!recall("settings")) {
-    variety.value = model.variety || variety.value;
-    settings.abstain.checked = model.abstain;
-  }
-  for (const radio of settings.count) radio.parentElement.hidden = radio.value > model.limits.n;
-  settings.count.value = Math.min(settings.count.value, model.limits.n);
-  showSettings();
+/** Send and Stop share a place, where the second half of a double click would undo the first. */
+function holdBack(button) {
+  button.disabled = true;
+  setTimeout(() => (button.disabled = false), DOUBLE_CLICK_MS);
 }
 
 byId("composer").onsubmit = (event) => {
   event.preventDefault();
-  say(message.value.trim());
+  const text = message.value.trim();
+  if (writing || !text) return;
+  if (event.submitter) holdBack(byId("stop"));
+  message.value = "";
+  say(text);
 };
+byId("stop").onclick = () => {
+  holdBack(byId("send"));
+  stop();
+};
+message.oninput = () => remember("draft", message.value);
 message.onkeydown = (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
@@ -153,35 +194,25 @@ for (const opener of byId("openers").children) {
     message.focus();
   };
 }
-byId("again").onclick = () => answer(offer.attempt + 1);
-byId("stop").onclick = () => writing?.abort();
+byId("again").onclick = answer;
+byId("earlier").onclick = () => turnPage(-1);
+byId("later").onclick = () => turnPage(1);
+byId("explain").onclick = () => explain(turns.length - 1);
+byId("reset").onclick = () => reopen(Infinity);
+byId("undo").onclick = () => reopen(-1);
 document.onkeydown = (event) => {
-  if (event.key === "Escape") writing?.abort();
+  if (event.key === "Escape" && !event.isComposing && !document.querySelector("dialog[open]")) stop();
 };
-byId("reset").onclick = () => {
-  writing?.abort();
-  [turns, offer] = [[], null];
-  byId("problem").textContent = "";
-  setWriting(null);
-  render();
-  message.focus();
+scroller.onscroll = () => {
+  following = Math.abs(scroller.scrollTop - restingPlace()) < 2 * MARGIN;
 };
-byId("toggle").onclick = ({ target }) => {
-  target.ariaExpanded = String(target.ariaExpanded === "false");
-};
-byId("settings").onsubmit = (event) => event.preventDefault();
-byId("settings").oninput = variety.oninput = saveSettings;
-settings.seed.onchange = () => settings.seed.reportValidity();
+new ResizeObserver(refresh).observe(scroller);
+onpagehide = document.onvisibilitychange = save;
 
-const saved = recall("settings");
-if (saved) {
-  for (const [name, property] of Object.entries(FIELDS)) settings[name][property] = saved[name];
-  variety.value = saved.variety;
-}
-showSettings();
-if (turns.length && !offer) takeBack(); // the page was left while a reply was being written
+message.value = recall("draft") ?? "";
+stop(); // the page may have been left while a reply was being written
 render();
 connect().catch((error) => {
   byId("facts").textContent = "Not connected";
-  byId("problem").textContent = error.message;
+  problem.textContent = error.message;
 });

@@ -1,4 +1,4 @@
-// What both pages share. Text reaches a page only as text nodes, never as markup.
+// What both pages share.
 
 export const byId = (id) => document.getElementById(id);
 
@@ -20,7 +20,10 @@ export function recall(name) {
 export function remember(name, value) {
   try {
     sessionStorage.setItem(name, JSON.stringify(value));
-  } catch {}
+    return true;
+  } catch {
+    return false;
+  }
 }
 
 let key = recall("key");

@@ -1,73 +1,105 @@
-// A reply is { text, tokens, note, done }. This file fills one from the API's stream, and draws it.
+// Draws a reply. Each view has a `refresh`, which shows the reply as it now is and leaves the focus alone.
 
 import { call, element } from "./common.js";
+import { ENDINGS, WORD } from "./stream.js";
 
 // Most words of any dialogue are somewhat open, so shading starts above that.
 const SHADED = 0.45;
 const UNSURE = 0.85;
+// One plain line is left alone, or the answer "1984." would be a list.
+const MAY_BE_MARKDOWN = /[\n`*]|\]\(/;
+const FORMAT_EVERY_MS = 120;
 
-export const blankReply = () => ({ text: "", tokens: null, note: "", done: false });
+function shadedWord(text, [doubt, total, epistemic]) {
+  const title = `Uncertainty ${total.toFixed(1)} nats, of which ${epistemic.toFixed(2)} from the weights`;
+  const word = element("span", { className: doubt > UNSURE ? "word unsure" : "word", title }, text);
+  word.style.setProperty("--amount", Math.max(doubt - SHADED, 0) / (1 - SHADED));
+  return word;
+}
 
-/** Streams one request into `replies`, calling `changed` as they grow. */
-export async function streamInto(replies, request, signal, changed) {
-  const response = await call("v1/chat/completions", { ...request, n: replies.length, stream: true }, signal);
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let unread = "";
-  for (;;) {
-    const { value, done } = await reader.read().catch(() => ({ done: true }));
-    if (done) throw new Error("The connection broke before the reply was whole.");
-    const events = (unread + value).split("\n\n");
-    unread = events.pop();
-    for (const event of events) {
-      const data = event.slice("data: ".length);
-      if (data === "[DONE]") return changed();
-      const chunk = JSON.parse(data);
-      if (chunk.error) throw new Error(chunk.error.message);
-      for (const choice of chunk.choices) extend(replies[choice.index], choice);
-    }
-    changed();
+/** The words on show are the reply's own in order, less those of its markup, such as a list's numbers. */
+function shade(said, { text, doubts }) {
+  const words = [...text.matchAll(WORD)];
+  const walker = document.createTreeWalker(said, NodeFilter.SHOW_TEXT);
+  const nodes = [];
+  while (walker.nextNode()) nodes.push(walker.currentNode);
+  for (const node of nodes) {
+    const pieces = node.data.split(WORD).map((piece, at) => {
+      const ahead = at % 2 ? words.findIndex(([word]) => word === piece) : -1;
+      const figures = doubts[words.splice(0, ahead + 1).at(-1)?.index];
+      return figures ? shadedWord(piece, figures) : piece;
+    });
+    node.replaceWith(...pieces);
   }
 }
 
-function extend(reply, choice) {
-  reply.text += choice.delta.content ?? "";
-  if (!choice.finish_reason) return;
-  reply.done = true;
-  if (choice.abstained) reply.note = "Declined: too unsure";
-  else if (choice.finish_reason === "length") reply.note = "Cut at the length limit";
-  if (choice.uncertainty && !choice.abstained) reply.tokens = choice.uncertainty.tokens;
-}
+/** The reply's text. It is plain until the server has rendered its Markdown, and whenever that fails. */
+function replyText(reply, changed) {
+  const said = element("div", { className: "said", dir: "auto" });
+  let formatting = false;
+  let drawn = null;
+  if (!reply.html) delete reply.htmlOf; // the server may be back
 
-/** The reply's text as nodes. A word of several tokens takes the doubt of its least sure one. */
-export function shaded({ text, tokens }) {
-  if (!tokens) return [text];
-  const spelt = tokens.map(({ token }) => token).join("");
-  const owners = tokens.flatMap((each) => Array(each.token.length).fill(each));
-  let at = spelt.indexOf(text);
-  if (at < 0) return [text];
-  return text.split(/([\p{L}\p{M}\p{N}'’]+)/u).map((piece, index) => {
-    const own = owners.slice(at, (at += piece.length));
-    if (index % 2 === 0) return piece;
-    const { doubt, total, epistemic } = own.reduce((a, b) => (b.doubt > a.doubt ? b : a));
-    const title = `Uncertainty ${total.toFixed(1)} nats, of which ${epistemic.toFixed(2)} from the weights`;
-    const word = element("span", { className: doubt > UNSURE ? "word unsure" : "word", title }, piece);
-    word.style.setProperty("--amount", Math.max(doubt - SHADED, 0) / (1 - SHADED));
-    return word;
-  });
-}
+  async function format() {
+    formatting = true;
+    while (said.isConnected && reply.htmlOf !== reply.text.length) {
+      const { text } = reply;
+      const rendered = await call("markdown", { text }).then((response) => response.json()).catch(() => ({}));
+      Object.assign(reply, { html: rendered.html, htmlOf: text.length });
+      changed();
+      await new Promise((resolve) => setTimeout(resolve, FORMAT_EVERY_MS));
+    }
+    formatting = false;
+  }
 
-/** A card to choose, whose `refresh` shows the reply as it now is and leaves the focus alone. */
-export function replyCard(reply, checked, onchange) {
-  const said = element("span", { className: "said" });
-  const note = element("span", { className: "note" });
-  const radio = element("input", { type: "radio", name: "reply", checked, onchange });
-  const card = element("label", { className: "card" }, radio, said, note);
-  card.refresh = () => {
-    if (card.ariaBusy === "false") return;
-    said.replaceChildren(...shaded(reply));
-    note.textContent = reply.note;
-    card.ariaBusy = String(!reply.done);
+  said.refresh = () => {
+    if (!formatting && MAY_BE_MARKDOWN.test(reply.text)) format();
+    const state = JSON.stringify([reply.html ?? reply.text, reply.ending]);
+    if (state === drawn) return;
+    drawn = state;
+    said.classList.toggle("formatted", Boolean(reply.html));
+    // The one place where markup enters a page. The server has escaped the reply's own.
+    if (reply.html) said.innerHTML = reply.html;
+    else said.textContent = reply.text;
+    for (const link of said.querySelectorAll("a")) Object.assign(link, { target: "_blank", rel: "noreferrer" });
+    shade(said, reply);
   };
-  card.refresh();
+  return said;
+}
+
+/** What makes the reply what it is, apart from the conversation. */
+export function origin({ asks: [{ variety, seed, avoid }] }) {
+  if (seed === undefined) return "Greedy";
+  return `Variety ${variety.toFixed(2)} · seed ${seed}${avoid ? ` · avoiding ${avoid.length} earlier` : ""}`;
+}
+
+/** A reply that the chat went on from. */
+export function replyBubble(reply, { changed, explain }) {
+  const said = replyText(reply, changed);
+  const { n } = reply.asks[0];
+  const facts = [ENDINGS[reply.ending], origin(reply), n > 1 && `reply ${reply.index + 1} of ${n}`];
+  const footer = element("button", { className: "note facts", onclick: explain }, facts.filter(Boolean).join(" · "));
+  said.classList.add("bubble", "bot");
+  return Object.assign(element("div", { className: "reply" }, said, footer), { refresh: said.refresh });
+}
+
+/** A reply to choose. */
+export function replyCard(reply, { changed, choose, resume, isChosen, isIdle }) {
+  const said = replyText(reply, changed);
+  const note = element("span", { className: "note" });
+  const more = element("button", { onclick: resume }, "Continue");
+  const footer = element("span", { className: "ending" }, note, more);
+  const radio = element("input", { type: "radio", name: "reply", onchange: choose });
+  const card = element("label", { className: "card" }, radio, said, footer);
+  card.refresh = () => {
+    said.refresh();
+    const empty = Boolean(reply.ending) && !reply.text.trim();
+    note.textContent = ENDINGS[reply.ending] || (empty ? "No reply" : "");
+    footer.hidden = !note.textContent;
+    more.hidden = empty || reply.ending === "declined";
+    more.disabled = !isIdle();
+    Object.assign(radio, { checked: isChosen(), disabled: empty });
+    card.ariaBusy = String(!reply.ending);
+  };
   return card;
 }

@@ -1,0 +1,74 @@
+// The chat page's settings, kept over a reload, and the model that the server holds.
+
+import { byId, call, recall, remember } from "./common.js";
+
+const FIELDS = { count: "value", greedy: "checked", shade: "checked", abstain: "checked", persona: "value", seed: "value" };
+const SEEDS = 1_000_000; // few enough digits to copy by hand
+const settings = byId("settings").elements;
+const variety = byId("variety");
+
+export let model = null;
+
+function showSettings() {
+  const level = variety.valueAsNumber;
+  const word = level === 0 ? "greedy" : level < 0.35 ? "steady" : level <= 0.65 ? "varied" : "bold";
+  variety.ariaValueText = byId("reading").textContent = `${level.toFixed(2)} · ${word}`;
+  document.body.classList.toggle("unshaded", !settings.shade.checked);
+}
+
+function saveSettings() {
+  const values = Object.entries(FIELDS).map(([name, property]) => [name, settings[name][property]]);
+  remember("settings", { ...Object.fromEntries(values), variety: variety.value });
+  showSettings();
+}
+
+export async function connect() {
+  [model] = (await (await call("v1/models")).json()).data;
+  document.title = `${model.id} · bodeb`;
+  byId("name").textContent = model.id;
+  byId("facts").textContent = `${model.method} · ${model.context_limit.toLocaleString("en")}-token window`;
+  byId("abstaining").hidden = !model.can_abstain;
+  if (!recall("settings")) {
+    variety.value = model.variety || variety.value;
+    settings.abstain.checked = model.abstain;
+  }
+  for (const radio of settings.count) radio.parentElement.hidden = radio.value > model.limits.n;
+  settings.count.value = Math.min(settings.count.value, model.limits.n);
+  showSettings();
+}
+
+/** A seed that was just typed is used as it is. Otherwise Try again takes the next one, and the box follows. */
+function nextSeed(tries) {
+  const earlier = tries.map(({ replies }) => replies[0].asks[0]);
+  const typed = settings.seed.value && settings.seed.validity.valid ? Number(settings.seed.value) : null;
+  if (!earlier.length) return { seed: typed ?? Math.floor(Math.random() * SEEDS) };
+  if (typed !== null && typed !== earlier.at(-1).seed) return { seed: typed };
+  const seed = Math.max(...earlier.map((ask) => ask.seed)) + 1;
+  if (typed !== null) {
+    settings.seed.value = seed;
+    saveSettings();
+  }
+  return { seed };
+}
+
+/** What to ask for a turn that has had `tries`: the dial's replies, and perhaps greedy's. */
+export function nextAsks(tries) {
+  const common = { persona: settings.persona.value.trim(), uncertainty: settings.shade.checked };
+  const abstain = Boolean(model?.can_abstain) && settings.abstain.checked;
+  const drawn = { ...common, n: Number(settings.count.value), variety: variety.valueAsNumber, abstain, ...nextSeed(tries) };
+  return settings.greedy.checked ? [drawn, { ...common, n: 1, variety: 0, abstain: false }] : [drawn];
+}
+
+byId("toggle").onclick = ({ target }) => {
+  target.ariaExpanded = String(target.ariaExpanded === "false");
+};
+byId("settings").onsubmit = (event) => event.preventDefault();
+byId("settings").oninput = variety.oninput = saveSettings;
+settings.seed.onchange = () => settings.seed.reportValidity();
+
+const saved = recall("settings");
+if (saved) {
+  for (const [name, property] of Object.entries(FIELDS)) settings[name][property] = saved[name];
+  variety.value = saved.variety;
+}
+showSettings();

@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from bodeb.corpus import open_corpus
-from bodeb.scoring.comparison import CompareOptions, compare
+from bodeb.scoring.comparison.comparing import compare
+from bodeb.scoring.comparison.findings import CompareOptions
 from bodeb.scoring.evaluate import evaluate
 from bodeb.scoring.reply import Reply
 

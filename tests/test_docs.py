@@ -105,7 +105,7 @@ def provide(tmp_path, monkeypatch, gpt2, base, scorer, trained):
     monkeypatch.setattr("bodeb.scoring.significance.HALF_SAMPLES", 10)
     few = {"resamples": 10}
     monkeypatch.setattr(
-        "bodeb.scoring.comparison.comparing._with_resamples", lambda given, _: given.model_copy(update=few)
+        "bodeb.scoring.comparison.cells._with_resamples", lambda given, _: given.model_copy(update=few)
     )
     search = calibrate.calibrate_model
 

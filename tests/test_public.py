@@ -12,7 +12,8 @@ from bodeb.cli.main import COMMANDS, _app
 from bodeb.models.methods import METHODS
 from bodeb.replying.messages import Generated, Token, Uncertainty
 from bodeb.scoring.catalog import METRICS
-from bodeb.scoring.comparison.comparison import Cell, Comparison, System
+from bodeb.scoring.comparison.comparison import Comparison
+from bodeb.scoring.comparison.findings import Cell, System
 from bodeb.scoring.evaluate import Scores
 from bodeb.serving.chat.request import ChatRequest
 from bodeb.studies.running import Study

@@ -98,6 +98,6 @@ def compare(
 ) -> "Comparison":
     """Compare files of replies, or a dict from each system's name to its file or list of replies."""
     from bodeb.scoring.comparison.comparing import compare as run
-    from bodeb.scoring.comparison.comparison import CompareOptions
+    from bodeb.scoring.comparison.findings import CompareOptions
 
     return run(systems, metrics, *_grouped(settings, CompareOptions, ScoreOptions, ReplyLayout))

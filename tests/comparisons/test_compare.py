@@ -6,11 +6,14 @@ from dataclasses import replace
 import pytest
 
 from bodeb.cli.main import main
-from bodeb.scoring.comparison import CompareOptions, compare
+from bodeb.scoring import catalog
 from bodeb.scoring.comparison.alignment import dialogue_numbers
-from bodeb.scoring.comparison.comparing import name_files
+from bodeb.scoring.comparison.comparing import compare, name_files
+from bodeb.scoring.comparison.controls import parrot
+from bodeb.scoring.comparison.findings import CompareOptions
 from bodeb.scoring.comparison.plots import sweeps
 from bodeb.scoring.evaluate import evaluate
+from bodeb.scoring.measurement import average
 from bodeb.scoring.reply import Reply
 from bodeb.support.errors import BodebError
 
@@ -59,7 +62,43 @@ def test_a_real_difference_has_a_star_and_another_seed_has_none(found):
 def test_the_correction_spans_the_whole_table(found):
     tested = [cell for each in found.systems.values() for cell in each.scores.values() if cell.p is not None]
     smallest = min(tested, key=lambda cell: cell.p)
-    assert smallest.p_holm == pytest.approx(smallest.p * len(tested))
+    # Each metric's two best might also have been the one pair of systems that leaves the baseline out.
+    assert smallest.p_holm == pytest.approx(smallest.p * (len(tested) + len(METRICS)))
+
+
+def test_the_two_best_are_tested_against_each_other():
+    systems = {"dull": system(5), "good": system(60), "best": system(900), "same": system(900)}
+    options = CompareOptions(test="t", controls=["human"])
+    found = compare({name: systems[name] for name in ("dull", "good", "best")}, ["dist1", "length"], options)
+    direct = compare({name: systems[name] for name in ("good", "best")}, ["dist1"], options)
+    lead = json.loads(found.render("json"))["top_two"]
+    assert list(lead) == ["dist1"]
+    assert (lead["dist1"]["best"], lead["dist1"]["runner_up"]) == ("best", "good")
+    assert lead["dist1"]["p"] == direct.systems["best"].scores["dist1"].p
+    assert "best is significantly ahead of good on Dist-1" in found.render("markdown")
+    assert "best cannot be told from same on Dist-1" in compare(systems, ["dist1"], options).render(
+        "markdown"
+    )
+
+
+def test_coherence_above_the_peoples_is_warned_of(monkeypatch):
+    def by_length(sample):
+        return average([len(tokens) / 10 for tokens in sample.words], "")
+
+    monkeypatch.setitem(
+        catalog.METRICS, "coherence", replace(catalog.METRICS["coherence"], measure=by_length)
+    )
+    brief = [replace(reply, response="w1 w2") for reply in system(5)]
+    (warning,) = compare({"brief": brief, "wordy": system(5)}, ["coherence"]).notes
+    assert "human replies' (0.400) for wordy (0.800). " in warning
+    assert compare({"brief": brief}, ["coherence"]).notes == []
+
+
+def test_the_parrot_uses_the_turns_words_in_another_order():
+    said = parrot("I lost my red hat near your old house.", seed=0)
+    assert all(run in said for run in ("you lost your", "red hat near", "my old house"))
+    assert len({parrot("one two three four five six seven", seed) for seed in range(9)}) > 5
+    assert parrot("?", seed=0)
 
 
 def test_bold_follows_the_metrics_direction_and_passes_over_controls(found):

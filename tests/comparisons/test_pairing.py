@@ -3,8 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from bodeb.scoring.comparison import CompareOptions, compare
 from bodeb.scoring.comparison.alignment import align
+from bodeb.scoring.comparison.comparing import compare
+from bodeb.scoring.comparison.findings import CompareOptions
 from bodeb.scoring.evaluate import evaluate
 from bodeb.scoring.reply import Reply
 from bodeb.support.errors import BodebError

@@ -3,7 +3,8 @@ from itertools import product
 import pytest
 from browsers import chromium
 
-from bodeb.scoring.comparison import CompareOptions, compare
+from bodeb.scoring.comparison.comparing import compare
+from bodeb.scoring.comparison.findings import CompareOptions
 from bodeb.scoring.comparison.plots import short_names
 from bodeb.scoring.reply import Reply
 

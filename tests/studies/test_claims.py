@@ -8,7 +8,8 @@ import pytest
 from scipy import stats
 
 from bodeb.corpus import open_corpus
-from bodeb.scoring.comparison import CompareOptions, compare
+from bodeb.scoring.comparison.comparing import compare
+from bodeb.scoring.comparison.findings import CompareOptions
 from bodeb.scoring.reply import Reply
 from bodeb.studies.claims import Judge, outcome_of
 from bodeb.studies.entropy import flattening

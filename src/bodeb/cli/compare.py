@@ -11,7 +11,8 @@ from rich.text import Text
 
 from bodeb.scoring.catalog import format_score
 from bodeb.scoring.comparison import comparing
-from bodeb.scoring.comparison.comparison import Cell, CompareOptions, Comparison, format_of
+from bodeb.scoring.comparison.comparison import Comparison, format_of
+from bodeb.scoring.comparison.findings import Cell, CompareOptions
 from bodeb.scoring.comparison.tables import caption, heading, replies_csv
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.outputs import check_output

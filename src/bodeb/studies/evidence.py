@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from bodeb.scoring.catalog import METRICS
-from bodeb.scoring.comparison.comparing import best_of
-from bodeb.scoring.comparison.comparison import Cell, Comparison
+from bodeb.scoring.comparison.cells import best_of
+from bodeb.scoring.comparison.comparison import Comparison
+from bodeb.scoring.comparison.findings import Cell
 from bodeb.scoring.measurement import Measurement, Rows, defined
 from bodeb.scoring.significance import margin
 
@@ -82,7 +83,7 @@ class Evidence:
             f"Scores are means over {len(self.seeds)} seeds, whose spread is in the intervals. A star needs "
             "the same significant difference under every seed. The replies are those of the first seed."
         )
-        return replace(first, systems=systems, notes=[*first.notes, note])
+        return replace(first, systems=systems, top_two={}, notes=[*first.notes, note])
 
     def _mean_cells(self, metric: str) -> dict[str, Cell]:
         systems = self.seeds[0].systems

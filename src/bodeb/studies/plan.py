@@ -8,7 +8,7 @@ from pathlib import Path
 from bodeb.corpus import Corpus, open_corpus
 from bodeb.corpus.encoding import sha256_of
 from bodeb.scoring.catalog import choose_metrics
-from bodeb.scoring.comparison.comparison import CompareOptions
+from bodeb.scoring.comparison.findings import CompareOptions
 from bodeb.scoring.options import ScoreOptions
 from bodeb.studies.recipe import Recipe, Table, grouped, require_known
 from bodeb.studies.recipe_files import read_recipe

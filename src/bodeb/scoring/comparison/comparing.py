@@ -1,6 +1,5 @@
 """Score several systems on the same contexts, with intervals and paired tests."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,8 +9,10 @@ import numpy as np
 
 from bodeb.scoring.catalog import METRICS, choose_metrics
 from bodeb.scoring.comparison.alignment import Aligned, align
-from bodeb.scoring.comparison.comparison import Cell, Column, CompareOptions, Comparison, System
+from bodeb.scoring.comparison.cells import cells_and_leads
+from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.comparison.controls import control_rows
+from bodeb.scoring.comparison.findings import Cell, Column, CompareOptions, System
 from bodeb.scoring.evaluate import measure, signature
 from bodeb.scoring.measurement import Rows, average, defined
 from bodeb.scoring.options import ScoreOptions
@@ -19,9 +20,7 @@ from bodeb.scoring.replies import Replies, as_replies
 from bodeb.scoring.reply import Reply, ReplyLayout
 from bodeb.scoring.sample import Sample
 from bodeb.support.errors import BodebError
-from bodeb.support.terminal import log, progress_bar
-
-_FEWEST_RESAMPLES = 2000
+from bodeb.support.terminal import log
 
 
 def compare(
@@ -58,10 +57,15 @@ def compare(
     columns |= _draw_columns(aligned, draws, among_draws, scoring)
     columns = {name: columns[name] for name in names}
 
-    cells, options = _cells(columns, list(sources), baseline, options)
+    cells, top_two, options = cells_and_leads(columns, list(sources), baseline, options)
     notes = aligned.notes + _draw_notes(aligned, draws if among_draws else {})
     for note in notes:
         log.info(note)
+    if "coherence" in columns and (
+        warning := _above_people(columns["coherence"], list(sources), contexts, scoring)
+    ):
+        log.warning(warning)
+        notes.append(warning)
     return Comparison(
         systems={
             name: System(
@@ -77,6 +81,7 @@ def compare(
         contexts=len(contexts),
         dialogues=int(aligned.dialogue.max()) + 1,
         baseline=baseline,
+        top_two=top_two,
         options=options,
         signature=signature({name: column.measurement for name, column in columns.items()}, len(contexts)),
         notes=notes,
@@ -168,70 +173,23 @@ def _draw_notes(aligned: Aligned, draws: Mapping[str, int]) -> list[str]:
     return [f"Where a context has several replies, only the first is scored{but}."]
 
 
-def best_of(metric: str, values: Mapping[str, float]) -> list[str]:
-    direction = METRICS[metric].best
-    if direction is None or not values:
-        return []
-    merit = {
-        name: {"high": value, "low": -value, "one": -abs(value - 1)}[direction]
-        for name, value in values.items()
-    }
-    return [name for name in merit if math.isclose(merit[name], max(merit.values()), abs_tol=1e-12)]
-
-
-def _cells(
-    columns: Mapping[str, Column], rivals: list[str], baseline: str | None, options: CompareOptions
-) -> tuple[dict[tuple[str, str], Cell], CompareOptions]:
-    """Every defined cell by metric and system, and the options with `resamples` settled."""
-    from bodeb.scoring.significance import holm, margin
-
-    cells = {}
-    against: dict[tuple[str, str], str] = {}
-    family = 0
-    with progress_bar() as bar:
-        for metric, column in bar.track(columns.items(), description="Intervals"):
-            values = column.values()
-            contenders = {name: value for name, value in values.items() if name in rivals}
-            best = best_of(metric, contenders)
-            for name, value in values.items():
-                spread = margin(column.measurement, column.rows[name], column.dialogue, options.seed)
-                low, high = map(defined, np.clip([value - spread, value + spread], *METRICS[metric].bounds))
-                is_best = name in best and len(best) < len(contenders)
-                cells[metric, name] = Cell(value, defined(spread), low, high, best=is_best)
-            other = baseline if baseline is not None else next(iter(best), None)
-            if other is not None and other in values:
-                against |= {(metric, name): other for name in values if name != other}
-                # Picking the best by its score is picking among all pairs, so all of them are corrected for.
-                family += len(values) - 1 if baseline is not None else math.comb(len(values), 2)
-
-        options = _with_resamples(options, family)
-        p_values = {
-            (metric, name): _p_value(columns[metric], name, other, options)
-            for (metric, name), other in bar.track(against.items(), description="Tests")
-        }
-    p_values = {key: p for key, p in p_values.items() if not math.isnan(p)}
-    for (key, p), adjusted in zip(p_values.items(), holm(list(p_values.values()), family), strict=True):
-        cells[key] = replace(cells[key], p=p, p_holm=adjusted, significant=adjusted < options.alpha)
-    return cells, options
-
-
-def _with_resamples(options: CompareOptions, family: int) -> CompareOptions:
-    """The smallest corrected p-value is family / (resamples + 1), which has to be under alpha."""
-    needed = math.ceil(family / options.alpha)
-    if options.resamples is None:
-        return options.model_copy(update={"resamples": max(_FEWEST_RESAMPLES, 2 * needed)})
-    if options.test == "permutation" and options.resamples < needed:
-        log.warning(
-            f"With {family} tests, no star is possible under {needed:,} resamples. Raise --resamples."
-        )
-    return options
-
-
-def _p_value(column: Column, name: str, other: str, options: CompareOptions) -> float:
-    from bodeb.scoring.significance import permutation_test, t_test
-
-    pair = (column.measurement, column.rows[name], column.rows[other], column.dialogue, options.seed)
-    return t_test(*pair) if options.test == "t" else permutation_test(*pair, options.resamples or 0)
+def _above_people(
+    column: Column, rivals: list[str], contexts: list[Reply], scoring: ScoreOptions
+) -> str | None:
+    answered = [row for row, reply in enumerate(contexts) if reply.references and reply.context]
+    if not answered:
+        return None
+    people = [Reply(contexts[row].context, contexts[row].references[0]) for row in answered]
+    theirs = measure(Sample(people, scoring), ["coherence"])["coherence"].on(np.arange(len(people)))
+    scores = {name: column.measurement.on(column.rows[name][answered]) for name in rivals}
+    # A file of the references themselves differs from them only by rounding.
+    above = [f"{name} ({score:.3f})" for name, score in scores.items() if score > theirs + 0.001]
+    if not above:
+        return None
+    return (
+        f"Coherence is above the human replies' ({theirs:.3f}) for {', '.join(above)}. "
+        "That usually means a gamed judge, so read the replies before believing it."
+    )
 
 
 def _per_reply(column: Column | None, name: str, order: list[int]) -> list[float | None]:

@@ -6,17 +6,25 @@ import numpy as np
 
 from bodeb.scoring.measurement import Rows
 from bodeb.scoring.reply import Reply
+from bodeb.scoring.words import words
 from bodeb.support.errors import BodebError
+from bodeb.support.seeds import derive_seed
 
 CONSTANT_REPLY = "I don't know."
 CONTROLS = {
     "human": "the first reference",
     "shuffled": "the reference from another dialogue",
     "echo": "the last turn, repeated",
+    "parrot": "the last turn's words, strung together in another order",
     "constant": f'always "{CONSTANT_REPLY}"',
     "loop": "the reference's first words, over and over",
 }
 _NEEDS_REFERENCES = ("human", "shuffled", "loop")
+_PRONOUNS = {"i": "you", "my": "your", "i'm": "you're", "i've": "you've", "i'll": "you'll", "mine": "yours"}
+_TURNED_ROUND = {**_PRONOUNS, **{theirs: ours for ours, theirs in _PRONOUNS.items()}, "me": "you"}
+_OPENINGS = ("Yes,", "Oh,", "Well,", "Right, so", "I see,")
+_ENDINGS = ("I think.", "of course.", "you know.", "really.")
+_MOST_RUNS = 5
 
 
 def control_rows(
@@ -39,7 +47,7 @@ def control_rows(
 def _lack(name: str, like: Sequence[Reply], dialogue: Rows) -> str | None:
     if name in _NEEDS_REFERENCES and (count := sum(not reply.references for reply in like)):
         return f"a reference for every context, and {count:,} have none"
-    if name == "echo" and (count := sum(not reply.context for reply in like)):
+    if name in ("echo", "parrot") and (count := sum(not reply.context for reply in like)):
         return f"every reply's context, and {count:,} have none"
     if name == "shuffled" and 2 * np.bincount(dialogue).max() > len(like):
         return "more dialogues to shuffle among"
@@ -53,11 +61,25 @@ def _replies(name: str, like: Sequence[Reply], dialogue: Rows, seed: int) -> lis
         texts = [like[row].references[0] for row in _from_other_dialogues(dialogue, seed)]
     elif name == "echo":
         texts = [reply.context[-1] for reply in like]
+    elif name == "parrot":
+        texts = [parrot(reply.context[-1], seed) for reply in like]
     elif name == "loop":
         texts = [" ".join(reply.references[0].split()[:4] * 4) for reply in like]
     else:
         texts = [CONSTANT_REPLY] * len(like)
     return [Reply(reply.context, text, reply.references) for reply, text in zip(like, texts, strict=True)]
+
+
+def parrot(turn: str, seed: int) -> str:
+    """The turn with its pronouns swapped, cut into runs of three words, shuffled, and set between fillers.
+
+    It has the turn's topic and phrases, which relevance rewards, and too few of its word pairs to be an echo.
+    """
+    random = np.random.default_rng(derive_seed(seed, turn))
+    said = [_TURNED_ROUND.get(word, word) for word in words(turn)]
+    runs = [" ".join(said[at : at + 3]) for at in range(0, len(said), 3)]
+    body = ", ".join(random.permutation(runs)[:_MOST_RUNS])
+    return f"{random.choice(_OPENINGS)} {body}, {random.choice(_ENDINGS)}"
 
 
 def _from_other_dialogues(dialogue: Rows, seed: int) -> Rows:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bodeb.scoring.comparison.comparison import Cell, Comparison
+from bodeb.scoring.comparison.findings import Cell, Findings
 from bodeb.scoring.words import words
 
 WIDTH, HEIGHT = 1040, 460
@@ -107,7 +107,7 @@ def short_names(names: Iterable[str], longest: int) -> dict[str, str]:
     return labels
 
 
-def trade_off(comparison: Comparison) -> Scatter | None:
+def trade_off(comparison: Findings) -> Scatter | None:
     """Coherence against diversity, or the nearest metrics to them that were computed."""
     across = next((name for name in _DIVERSITY if name in comparison.defined_metrics), None)
     up = next((name for name in _COHERENCE if name in comparison.defined_metrics), None)
@@ -158,7 +158,7 @@ class Lengths:
     tallest: float
 
 
-def lengths(comparison: Comparison) -> Lengths:
+def lengths(comparison: Findings) -> Lengths:
     """Histograms of words a reply, on shared axes. The last bin holds everything longer."""
     counts = {
         name: np.array([len(words(reply.response)) for reply in system.replies])

@@ -13,8 +13,8 @@ from jinja2 import Environment, StrictUndefined
 
 from bodeb.scoring.catalog import METRICS, format_score
 from bodeb.scoring.comparison import plots
-from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.comparison.controls import CONTROLS
+from bodeb.scoring.comparison.findings import Findings
 from bodeb.scoring.comparison.tables import as_published, caption, heading
 
 # Okabe and Ito's colours and two more, which stay apart for colour-blind readers.
@@ -22,7 +22,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7
 _CONTROL_COLOUR = "#868e99"
 
 
-def html(comparison: Comparison) -> str:
+def html(comparison: Findings) -> str:
     page = files("bodeb.scoring.comparison") / "page"
     template, style, script = ((page / f"report.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
     environment = Environment(
@@ -65,7 +65,7 @@ def _sections(metrics: list[str]) -> dict[str, list[str]]:
     return sections
 
 
-def _colours(comparison: Comparison) -> dict[str, str]:
+def _colours(comparison: Findings) -> dict[str, str]:
     """The systems of one sweep share a colour."""
     family = {name: stem for stem, members in plots.sweeps(comparison.systems).items() for name, _ in members}
     numbers: dict[str, int] = {}
@@ -77,7 +77,7 @@ def _colours(comparison: Comparison) -> dict[str, str]:
     }
 
 
-def _replies(comparison: Comparison, colours: dict[str, str]) -> dict[str, object]:
+def _replies(comparison: Findings, colours: dict[str, str]) -> dict[str, object]:
     systems = list(comparison.systems.values())
     return {
         "contexts": [reply.context for reply in systems[0].replies],

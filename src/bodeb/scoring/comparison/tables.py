@@ -4,11 +4,12 @@ import csv
 import io
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, fields
 
 from bodeb.scoring.catalog import METRICS, format_score
-from bodeb.scoring.comparison.comparison import Cell, Comparison, System
+from bodeb.scoring.comparison.findings import Cell, Findings, System
 from bodeb.support.terminal import printable
 
 ARROWS = {"high": "↑", "low": "↓", "one": "→1", None: ""}
@@ -24,7 +25,7 @@ _LATEX_WORDS = {
 }
 
 
-def caption(comparison: Comparison) -> str:
+def caption(comparison: Findings) -> str:
     options = comparison.options
     text = (
         f"Contexts: {comparison.contexts:,}. Dialogues: {comparison.dialogues:,}. "
@@ -36,7 +37,20 @@ def caption(comparison: Comparison) -> str:
             f" Bold is the best system. * differs from {comparison.baseline or 'the best'} "
             f"(paired {test}, p < {options.alpha:g} after Holm's correction)."
         )
-    return " ".join([text, *comparison.notes])
+    return " ".join([text, *_leads(comparison), *comparison.notes])
+
+
+def _leads(comparison: Findings) -> list[str]:
+    """The tests between the two best systems, where the stars do not already show them."""
+    sentences = []
+    for significant, verdict in ((True, "is significantly ahead of"), (False, "cannot be told from")):
+        metrics = defaultdict(list)
+        for metric, lead in comparison.top_two.items():
+            starred = comparison.baseline in (None, lead.best, lead.runner_up)
+            if lead.significant == significant and lead.p is not None and not starred:
+                metrics[f"{lead.best} {verdict} {lead.runner_up}"].append(METRICS[metric].label)
+        sentences += [f"{claim} on {', '.join(labels)}" for claim, labels in metrics.items()]
+    return [f"Between the two best: {'; '.join(sentences)}."] if sentences else []
 
 
 def heading(metric: str) -> str:
@@ -57,7 +71,7 @@ def markdown_rows(rows: Iterable[Iterable[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def markdown(comparison: Comparison) -> str:
+def markdown(comparison: Findings) -> str:
     def shown(metric: str, system: System) -> str:
         cell = system.scores[metric]
         value = format_score(metric, cell.value)
@@ -73,7 +87,7 @@ def markdown(comparison: Comparison) -> str:
     return markdown_rows(rows) + f"\n{markdown_text(caption(comparison))}\n"
 
 
-def latex(comparison: Comparison) -> str:
+def latex(comparison: Findings) -> str:
     def escaped(text: str) -> str:
         def spell(found: re.Match[str]) -> str:
             return f"\\{_LATEX_WORDS[found[0]]}{{}}" if found[0] in _LATEX_WORDS else f"\\{found[0]}"
@@ -116,7 +130,7 @@ def latex(comparison: Comparison) -> str:
     return "\n".join(lines) + "\n"
 
 
-def scores_csv(comparison: Comparison) -> str:
+def scores_csv(comparison: Findings) -> str:
     """One row for each system and metric."""
     header = ["system", "control", "metric", *(field.name for field in fields(Cell))]
     rows = (
@@ -127,7 +141,7 @@ def scores_csv(comparison: Comparison) -> str:
     return csv_text([header, *rows])
 
 
-def replies_csv(comparison: Comparison) -> str:
+def replies_csv(comparison: Findings) -> str:
     """One row a context, one column a system. It starts with the mark by which Excel knows UTF-8."""
     rows = (
         ["\n".join(first.context), "\n".join(first.references), first.response, *(r.response for r in others)]
@@ -136,7 +150,7 @@ def replies_csv(comparison: Comparison) -> str:
     return "\ufeff" + csv_text([["context", "reference", *comparison.systems], *rows])
 
 
-def as_document(comparison: Comparison) -> dict[str, object]:
+def as_document(comparison: Findings) -> dict[str, object]:
     return {
         "systems": {
             name: {
@@ -149,17 +163,18 @@ def as_document(comparison: Comparison) -> dict[str, object]:
         "contexts": comparison.contexts,
         "dialogues": comparison.dialogues,
         "baseline": comparison.baseline or "best",
+        "top_two": {metric: asdict(lead) for metric, lead in comparison.top_two.items()},
         **comparison.options.model_dump(include={"test", "alpha", "resamples", "seed"}),
         "signature": comparison.signature,
         "notes": comparison.notes,
     }
 
 
-def as_json(comparison: Comparison) -> str:
+def as_json(comparison: Findings) -> str:
     return json.dumps(as_document(comparison), indent=2) + "\n"
 
 
-RENDERERS: dict[str, Callable[[Comparison], str]] = {
+RENDERERS: dict[str, Callable[[Findings], str]] = {
     "markdown": markdown,
     "latex": latex,
     "csv": scores_csv,

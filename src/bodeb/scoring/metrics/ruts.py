@@ -28,13 +28,13 @@ def ruts(sample: Sample) -> Measurement:
 
 
 def _said_before(sample: Sample) -> list[list[str]]:
-    """The speaker's own turns in each context, and its replies on earlier lines of the same dialogue.
+    """The speaker's own turns in each context, and its replies to earlier contexts of the same dialogue.
 
     Draws are alternatives, so a context's second draw follows only the second draws of the contexts before it.
     """
     earlier = [list(reply.context[-2::-2]) for reply in sample.replies]
     replied: defaultdict[object, list[str]] = defaultdict(list)
-    for rows in sample.groups:
+    for rows in sorted(sample.groups, key=lambda rows: len(sample.replies[rows[0]].context)):
         for draw, row in enumerate(rows):
             reply = sample.replies[row]
             if reply.dialogue_id is not None:

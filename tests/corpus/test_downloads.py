@@ -21,14 +21,13 @@ BODY = _buffer.getvalue()
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.server.ranges.append(self.headers["Range"])
+        self.server.requests += 1
         fault = self.server.faults.pop(0) if self.server.faults else None
         if isinstance(fault, int):
             self.send_error(fault)
             return
-        start = int(self.headers["Range"][6:-1]) if self.headers["Range"] and fault != "no ranges" else 0
-        body = b"<html>Sign in</html>" if fault == "other" else BODY[start:]
-        self.send_response(206 if start else 200)
+        body = b"<html>Sign in</html>" if fault == "other" else BODY
+        self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body[:50] if fault == "cut" else body)
@@ -37,16 +36,16 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture(params=[(BODY, None), (TEXT, "dialogues_test.txt")], ids=["file checksum", "member checksum"])
+@pytest.fixture(params=[(BODY, ""), (TEXT, "#dialogues_test.txt")], ids=["file checksum", "member checksum"])
 def server(request, tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.faults, server.ranges = [], []
+        server.faults, server.requests = [], 0
         server.target = tmp_path / "downloads/toy/toy.zip"
         content, member = request.param
         url = f"http://127.0.0.1:{server.server_port}/toy.zip"
-        file = downloads.Download(url, hashlib.sha256(content).hexdigest(), member)
-        monkeypatch.setitem(downloads.KNOWN, "toy", downloads.KnownCorpus("A toy", "CC0", (file,)))
-        monkeypatch.setattr(downloads, "_WAITS", (0, 0, 0))
+        files = {url + member: hashlib.sha256(content).hexdigest()}
+        monkeypatch.setitem(downloads.KNOWN, "toy", downloads.KnownCorpus("A toy", "CC0", files))
+        monkeypatch.setattr("pooch.core.time.sleep", lambda seconds: None)
         monkeypatch.setenv("BODEB_CACHE", str(tmp_path))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -58,24 +57,27 @@ def test_it_downloads_once_and_shows_the_licence(server, caplog):
     caplog.set_level(logging.INFO, "bodeb")
     for name in ("toy", "Toy"):
         assert open_corpus(name).contexts()[0].reference == "Hi."
-    assert server.ranges == [None]
+    assert server.requests == 1
     assert "Licence: CC0" in caplog.text
 
 
-@pytest.mark.parametrize("last", [None, "no ranges"])
-def test_it_retries_and_resumes(server, last):
-    server.faults = [503, "cut", last]
+def test_it_retries(server):
+    server.faults = [503, "cut"]
     open_corpus("toy")
-    assert server.ranges == [None, None, "bytes=50-"]
-    assert server.target.read_bytes() == BODY
+    assert (server.requests, server.target.read_bytes()) == (3, BODY)
 
 
-@pytest.mark.parametrize(("faults", "cause"), [(["other"], "checksum"), ([404], "404"), ([500] * 4, "500")])
-def test_a_failure_says_where_to_put_the_file(server, faults, cause):
-    server.faults = list(faults)
-    with pytest.raises(BodebError, match=f"{cause}.* put it at {server.target}"):
+def test_a_failure_says_where_to_put_the_file(server):
+    server.faults = [500] * 4
+    with pytest.raises(BodebError, match=f"500.* put it at {server.target}"):
         open_corpus("toy")
-    assert len(server.ranges) == len(faults) and not server.target.exists()
+    assert not server.target.exists()
+
+
+def test_another_file_than_the_published_one_is_refused(server):
+    server.faults = ["other"]
+    with pytest.raises(BodebError, match=r"checksum\. Delete it"):
+        open_corpus("toy")
 
 
 def test_offline_with_a_file_put_there_by_hand(server):

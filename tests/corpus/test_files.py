@@ -10,11 +10,11 @@ import zipfile
 
 import pytest
 
-from bodeb.corpus import archives, open_corpus, spreadsheets
+from bodeb.corpus import archives, limits, open_corpus
 from bodeb.corpus.limits import RECORD_CHARACTERS
 from bodeb.support.errors import BodebError
 
-SAID = ["Ça va, Zoë?", "“Très bien” – 5 €."]
+SAID = ["Ça va, Zoë? Tu as déjà réservé l’hôtel?", "“Très bien” – 5 € pour le café."]
 TEXT = "\t".join(SAID) + "\n"
 
 
@@ -26,18 +26,28 @@ def test_encodings_and_line_ends(encoding, newline, save, turns):
     assert turns(save((TEXT * 2).replace("\n", newline).encode(encoding))) == [SAID] * 2
 
 
-def test_files_of_two_encodings_joined(save, turns):
-    assert turns(save(TEXT.encode() * 2 + TEXT.encode("cp1252"))) == [SAID] * 3
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(encoding, save, turns):
+    said = ["Shall we meet at the café?", "It’s closed today."]
+    assert (
+        turns(save(("Hello there.\t" + "Hi. " * 10**5 + "\n" + "\t".join(said)).encode(encoding)))[1] == said
+    )
 
 
 @pytest.mark.parametrize(
-    ("said", "encoding"), [(["Привет, как дела?", "Хорошо."], "cp1251"), (["你好吗", "很好，谢谢"], "gbk")]
+    ("said", "encoding"),
+    [
+        (["Привет, как дела?", "Хорошо."], "cp1251"),
+        (["你好吗", "很好，谢谢"], "gbk"),
+        (["Gdzie są moje książki?", "Leżą na półce, obok łóżka."], "cp1250"),
+    ],
 )
-def test_other_legacy_encodings_are_not_guessed(said, encoding, save, turns):
+def test_legacy_encodings(said, encoding, save, turns, caplog):
     path = save("\t".join(said).encode(encoding))
+    assert turns(path) == turns(path, encoding=encoding) == [said]
+    assert caplog.text.count("encoding is a guess") == 1
     with pytest.raises(BodebError, match="--encoding"):
-        open_corpus(path)
-    assert turns(path, encoding=encoding) == [said]
+        turns(path, encoding="utf-8")
 
 
 def test_half_an_emoji_cannot_reach_a_tokeniser(save, turns):
@@ -78,7 +88,7 @@ def test_nested_archives_with_clutter(pack, save, caplog):
     members = {f"./all/{split}.zip": zipped(inner) for split in ("train", "dev", "test")}
     corpus = open_corpus(save(pack({**members, "README.md": b"Title: x\nYear: y\n"}), "corpus.bin"))
     assert [len(corpus.contexts(split)) for split in ("train", "validation", "test")] == [1, 1, 1]
-    assert not caplog.messages
+    assert "WARNING" not in caplog.text
 
 
 @pytest.mark.parametrize("pack", [zipped, tarred])
@@ -102,7 +112,7 @@ def test_a_stray_file_is_passed_over_but_not_a_whole_split(save, caplog):
 
 @pytest.mark.parametrize("pack", [gzip.compress, lambda data: zipped({"a.txt": data})])
 def test_the_expansion_limit(pack, save, monkeypatch):
-    monkeypatch.setattr(spreadsheets, "EXPANSION_ALLOWANCE", 1000)
+    monkeypatch.setattr(limits, "EXPANSION_ALLOWANCE", 1000)
     with pytest.raises(BodebError, match="unpacks to more than the limit"):
         open_corpus(save(pack(b"a\tb\n" * 2**20)))
 

@@ -7,7 +7,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from bodeb.corpus import CorpusOptions, open_corpus
+from bodeb.corpus import CorpusOptions, json_text, open_corpus
 from bodeb.support.errors import BodebError
 
 A, B, C, D = "Is it raining?", "Yes, a little.", "Any tea left?", "None at all."
@@ -283,10 +283,13 @@ def test_parquet(shape, tmp_path, turns):
 
 
 def test_json_larger_than_a_record_is_streamed(save, turns, monkeypatch):
-    from bodeb.corpus.formats import json_records
-
-    monkeypatch.setattr(json_records, "RECORD_CHARACTERS", 300)
-    monkeypatch.setattr(json_records, "_BLOCK", 7)
+    monkeypatch.setattr(json_text, "RECORD_CHARACTERS", 300)
+    monkeypatch.setattr(json_text, "CONVERSATION_TURNS", 4)
+    monkeypatch.setattr(json_text, "_BLOCK", 7)
     records = each(RECORDS["openai"]) * 10
     for container in ("array", "keyed by id", "wrapped", "by split"):
         assert turns(save(CONTAINERS[container](records))) == BOTH * 10
+    halves = [["cut \ud83d", "\ude42 \U0001f642 \\ud83d"]] * 20
+    assert turns(save(json.dumps(halves))) == [["cut \ufffd", "\ufffd \U0001f642 \\ud83d"]] * 20
+    with pytest.raises(BodebError, match=r"line .*not valid JSON"):
+        open_corpus(save(json.dumps(records)[:-9]))

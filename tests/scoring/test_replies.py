@@ -101,13 +101,33 @@ def test_parallel_files_that_do_not_line_up_are_refused_with_the_counts(saved, c
         ("empty.jsonl", "\n", "holds no replies"),
         ("header.csv", "context,response\n", "holds no replies"),
         ("headless.csv", "Hi,Hello\n", "--response-column"),
-        ("two.csv", "response,prediction\na,b\n", "'response' or 'prediction'"),
+        ("two.csv", "response,output\na,b\n", "'response' or 'output'"),
+        (
+            "three.jsonl",
+            '{"response": "a", "prediction": "b", "reference": "c"}',
+            "'response' or 'prediction'",
+        ),
         ("ragged.csv", "context,response\nHi,Well, hello\n", "line 2 has 3 cells"),
     ],
 )
 def test_bad_files_name_the_place_and_the_fix(saved, name, text, message):
     with pytest.raises(BodebError, match=f"{name}.*{message}"):
         read_replies(saved(name, text))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("both.jsonl", '{"context": ["a", "b"], "response": "human", "prediction": "model"}'),
+        ("label.jsonl", '{"prompt": ["a", "b"], "predict": "model", "label": "human"}'),
+        ("numbered.csv", "response,context,context/0,generated\nhuman,b,a,model\n"),
+        ("numpy.csv", "context,reference,response\n['a' 'b'],human,model\n"),
+    ],
+)
+def test_the_models_reply_is_scored_and_the_key_is_named(saved, name, text, caplog):
+    caplog.set_level("INFO", "bodeb")
+    assert read_replies(saved(name, text)) == [Reply(("a", "b"), "model", ("human",))]
+    assert "; response = " in caplog.text
 
 
 def test_named_columns(saved):

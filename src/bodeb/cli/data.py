@@ -17,6 +17,7 @@ from bodeb.support.errors import BodebError
 from bodeb.support.terminal import log, printable, stdout
 
 _TURNS_SHOWN = 8
+_PRIVATE = {"email": "e-mail addresses", "card": "card numbers", "phone": "phone numbers"}
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -101,6 +102,9 @@ def _show_reading(findings: dict[str, Any]) -> None:
     for label, key in (("Skipped", "skipped"), ("Note", "notes")):
         for entry in findings[key]:
             _line(f"{label:10}{describe_entry(entry)}")
+    if found := [f"{_PRIVATE[kind]}: {count:,}" for kind, count in findings["private"].items() if count]:
+        advice = "A tuned model will repeat them; --mask-private hides them from training."
+        _line(f"Private   {', '.join(found)}. {'They are masked.' if findings['private_masked'] else advice}")
 
 
 def _show_dialogue(dialogue: Dialogue, split: str) -> None:

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from bodeb.corpus.encoding import Document
-from bodeb.corpus.limits import ARCHIVE_DEPTH, ARCHIVE_MEMBERS
-from bodeb.corpus.spreadsheets import expansion_limit, is_workbook, refusing_damage, too_expansive
+from bodeb.corpus.limits import ARCHIVE_DEPTH, ARCHIVE_MEMBERS, check_expansion
+from bodeb.corpus.spreadsheets import is_workbook, refusing_damage
 from bodeb.support.errors import BodebError
 from bodeb.support.files import cache_dir
 
@@ -29,8 +29,8 @@ _COMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\xfd7zXZ\x00": lzma.open,
 }
 
-Members = Iterator[tuple[str, int, IO[bytes]]]
-"""Each member's name (empty for a compressed file's content), stated size and stream."""
+Members = Iterator[tuple[str, IO[bytes]]]
+"""Each member's name (empty for a compressed file's content) and stream."""
 
 
 def natural_order(name: str) -> list[str]:
@@ -43,7 +43,7 @@ def _zip_members(stream: IO[bytes]) -> Members:
         for member in sorted(archive.infolist(), key=lambda member: natural_order(member.filename)):
             if not member.is_dir():
                 with archive.open(member) as content:
-                    yield member.filename.replace("\\", "/"), member.file_size, content
+                    yield member.filename.replace("\\", "/"), content
 
 
 def _tar_members(stream: IO[bytes]) -> Members:
@@ -51,7 +51,7 @@ def _tar_members(stream: IO[bytes]) -> Members:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # It would keep millions of headers.
             if member.isfile() and (content := archive.extractfile(member)):
-                yield member.name, member.size, content
+                yield member.name, content
 
 
 def _lister(document: Document) -> Callable[[IO[bytes]], Members] | None:
@@ -62,7 +62,7 @@ def _lister(document: Document) -> Callable[[IO[bytes]], Members] | None:
         return _tar_members
     for signature, decompress in _COMPRESSORS.items():
         if re.match(signature, start):
-            return lambda stream: iter([("", 0, decompress(stream))])
+            return lambda stream: iter([("", decompress(stream))])
     return None
 
 
@@ -93,25 +93,20 @@ class Unpacker:
         self, document: Document, lister: Callable[[IO[bytes]], Members], depth: int
     ) -> Iterator[tuple[str, Path | bytes]]:
         with refusing_damage(document.name, "an archive"), document.open() as stream:
-            for name, size, member in lister(stream):
+            for name, member in lister(stream):
                 self.members += 1
                 if self.members > ARCHIVE_MEMBERS:
                     raise BodebError(
                         f"{document.name} has over {ARCHIVE_MEMBERS:,} members. Unpack it first."
                     )
                 if not name or self.is_wanted(name, f"{document.name}/{name}"):
-                    self._check(self.unpacked[depth] + size)
                     with self._spooled(member, depth) as content:
                         yield name, content
-
-    def _check(self, unpacked: int) -> None:
-        if unpacked > expansion_limit(self.outermost.size):
-            raise too_expansive(self.outermost.name, self.outermost.size)
 
     def _read(self, member: IO[bytes], depth: int) -> bytes:
         block = member.read(_IN_MEMORY)
         self.unpacked[depth] += len(block)
-        self._check(self.unpacked[depth])
+        check_expansion(self.outermost.name, self.outermost.size, self.unpacked[depth])
         return block
 
     @contextmanager

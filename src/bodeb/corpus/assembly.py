@@ -1,5 +1,6 @@
 """Drafts -> dialogues: roles, system prompts, merged turns, scenes and the choice of speaker."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -7,7 +8,7 @@ from itertools import chain, islice
 
 from bodeb.corpus.detokenize import detokenize
 from bodeb.corpus.dialogue import Dialogue
-from bodeb.corpus.reading import Draft, Reading, Turn
+from bodeb.corpus.reading import REASONING, REJECTED, TOOL, Draft, Reading, Turn
 from bodeb.support.text import encodable
 
 _ROLES = {
@@ -16,8 +17,13 @@ _ROLES = {
     "bing": "assistant",
     **dict.fromkeys(("system", "developer", "sys"), "system"),
     **dict.fromkeys(("tool", "function", "observation", "function_call", "ipython"), "tool"),
+    **dict.fromkeys(("tool_call", "tool_response", "tool_result", "function_response"), "tool"),
 }
 _SCENE_TURNS = 20
+_TAGGED = {
+    REASONING: re.compile(r"(?s)\A\s*<(think|thinking|thought|reasoning)>.*?(?:</\1>|\Z)"),
+    TOOL: re.compile(r"(?sm)^<(tool_call|tool_response)>.*?</\1>"),
+}
 
 Placed = tuple[str | None, Dialogue]
 """The split that the corpus itself declares, if any, and the dialogue."""
@@ -32,6 +38,18 @@ def clean(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", encodable(text))
     return text.strip()
+
+
+def _speech(draft: Draft, reading: Reading) -> Iterator[Turn]:
+    for turn in draft.turns:
+        for reason, tagged in _TAGGED.items() if "<" in turn.text else ():
+            if (rest := tagged.sub("", turn.text)) != turn.text:
+                reading.note(reason, draft.place)
+                turn = turn._replace(text=rest)
+        if turn.aside:
+            reading.note(turn.aside, draft.place)
+        else:
+            yield turn
 
 
 def _with_roles(draft: Draft, reading: Reading) -> tuple[list[Turn], list[str]]:
@@ -55,7 +73,7 @@ def _with_roles(draft: Draft, reading: Reading) -> tuple[list[Turn], list[str]]:
         elif role == "system" and (is_chat or not turns):
             prompts.append(turn.text)
         elif role == "tool" and is_chat:
-            reading.note("tool messages left out", draft.place)
+            reading.note(TOOL, draft.place)
         else:
             speaker = role if role and is_chat else spellings.setdefault(name.casefold(), name)
             turns.append(Turn(speaker, *turn[1:]))
@@ -64,6 +82,8 @@ def _with_roles(draft: Draft, reading: Reading) -> tuple[list[Turn], list[str]]:
 
 def assemble(draft: Draft, reading: Reading) -> Dialogue | None:
     """The dialogue that a draft holds, or None, counted, if it holds no reply."""
+    was_rejected = any(turn.aside == REJECTED for turn in draft.turns)
+    draft.turns = list(_speech(draft, reading))
     named = any(turn.speaker for turn in draft.turns)
     turns, prompts = _with_roles(draft, reading) if named else (draft.turns, [])
     close_up = draft.tokenised if reading.options.detokenize is None else reading.options.detokenize
@@ -71,7 +91,7 @@ def assemble(draft: Draft, reading: Reading) -> Dialogue | None:
     speakers: list[str] = []
     scored: list[bool] = []
     answers: list[tuple[str, ...]] = []
-    for position, (speaker, text, is_scored, acceptable) in enumerate(turns):
+    for position, (speaker, text, is_scored, acceptable, _) in enumerate(turns):
         text = detokenize(clean(text)) if close_up else clean(text)
         # Unnamed speakers alternate, so the turns on either side of an empty one are the same person's.
         speaker = speaker or ("first", "second")[position % 2]
@@ -86,7 +106,8 @@ def assemble(draft: Draft, reading: Reading) -> Dialogue | None:
             scored.append(is_scored)
             answers.append(acceptable and tuple(dict.fromkeys(map(clean, acceptable))))
     if len(texts) < 2:
-        reading.skip("conversations with no reply", draft.place)
+        if not was_rejected:
+            reading.skip("conversations with no reply", draft.place, "".join(chain(*texts)))
         return None
     system = [clean(prompt) for prompt in (draft.system or "", *prompts)]
     return Dialogue(

@@ -93,5 +93,7 @@ def audit(corpus: Corpus) -> dict[str, Any]:
         **{key: report[key] for key in ("formats", "encodings", "layouts", "speakers", "skipped", "notes")},
         "commonest_replies": commonest_replies(corpus, corpus.splits[0]),
         "overlap": overlaps,
+        "private": report["private"],
+        "private_masked": corpus.options.mask_private,
         "leaks_excluded": corpus.options.exclude_leaks,
     }

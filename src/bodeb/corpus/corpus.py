@@ -60,6 +60,16 @@ class Corpus:
         digest.update(self.assigned.tobytes())
         return digest.hexdigest()
 
+    @property
+    def reading(self) -> str:
+        """What the source was taken for, in one line."""
+        report = self.store.report
+        taken_for = f"{', '.join(report['formats'])} ({', '.join(report['encodings'])})".removesuffix(" ()")
+        notes = (f"{entry['reason']}: {entry['count']:,}" for entry in report["notes"])
+        return "; ".join(
+            [taken_for, *report["layouts"][:1], f"conversations: {len(self.assigned):,}", *notes]
+        )
+
     @cached_property
     def splits(self) -> tuple[str, ...]:
         """Those of train, validation and test that have a reply to predict."""
@@ -195,6 +205,9 @@ def open_corpus(source: Any, options: CorpusOptions | None = None) -> Corpus:
     for entry in store.report["skipped"]:
         log.warning(f"skipped {describe_entry(entry)}")
     corpus = Corpus(name, store, options)
+    log.info(f"Read {name} as {corpus.reading}.")
+    if not options.encoding and any(not each.startswith("utf") for each in store.report["encodings"]):
+        log.warning(f"{name} is not Unicode, so its encoding is a guess. --encoding corrects it.")
     if unused := int((corpus.assigned == UNDECLARED).sum()):
         log.warning(
             f"{name}: {unused:,} conversations outside its train, validation and test data are not used. "

@@ -1,14 +1,17 @@
 """Rows that each hold a turn or two -> conversations."""
 
-import json
-import sqlite3
+import warnings
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
+
+from dateutil import parser
 
 from bodeb.corpus.limits import CONVERSATION_TURNS
 from bodeb.corpus.reading import Draft, Place, Turn
-from bodeb.support.errors import BodebError
+from bodeb.corpus.spool import Spool
+from bodeb.corpus.turns import as_moment
 
 
 class Row(NamedTuple):
@@ -19,7 +22,7 @@ class Row(NamedTuple):
     turns: list[Turn]
     system: str | None = None
     order: float | None = None
-    time: float | None = None
+    time: str = ""
     id: str = ""
     parent: str = ""
 
@@ -48,45 +51,55 @@ class Runs:
     def finish(self) -> Iterator[Draft]:
         rows, self.rows = self.rows, []
         if rows:
-            yield _draft(rows)
+            yield _draft(
+                rows[::-1] if rows[0].order is None and _newest_first([row.time for row in rows]) else rows
+            )
+
+
+def _newest_first(times: list[str]) -> bool:
+    """Whether the times never rise, unless they rise with day and month the other way round."""
+    directions = set()
+    for day_first in (False, True) if all(times) and 2 * len(set(times)) > len(times) else ():
+        with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
+            moments = [
+                as_moment(time) or parser.parse(time, dayfirst=day_first).timestamp() for time in times
+            ]
+            directions.add(
+                frozenset(after > before for before, after in pairwise(moments) if after != before)
+            )
+    return frozenset([False]) in directions and frozenset([True]) not in directions
 
 
 class Groups:
-    """Rows with one id are a conversation wherever they are, as in a log sorted by time.
+    """Rows with one id, or else in one tree of replies, are a conversation wherever they are."""
 
-    They wait in SQLite's temporary database, which sorts on disk, so memory does not grow with the table.
-    """
-
-    def __init__(self) -> None:
-        self.database = sqlite3.connect("")
-        self.database.execute("CREATE TABLE rows (key TEXT, row TEXT)")
+    def __init__(self, by_tree: bool) -> None:
+        self.by_tree, self.spool = by_tree, Spool()
+        self.parents: dict[str, str] = {}
 
     def add(self, row: Row) -> Iterator[Draft]:
-        self._run("INSERT INTO rows VALUES (?, ?)", json.dumps(row[:2]), json.dumps(row))
+        if self.by_tree and row.parent:
+            self.parents[ascii(row.id)] = ascii(row.parent)
+        self.spool.add(ascii(row.id if self.by_tree else row[:2]), row)
         return iter(())
 
-    def _run(self, statement: str, *values: str) -> sqlite3.Cursor:
-        try:
-            return self.database.execute(statement, values)
-        except sqlite3.OperationalError as error:
-            raise BodebError(f"Could not sort the rows ({error}). Point TMPDIR at a larger disk.") from None
+    def _root(self, key: str) -> str:
+        path: dict[str, None] = {}
+        while key in self.parents and key not in path:
+            path[key], key = None, self.parents[key]
+        self.parents.update(dict.fromkeys(path, key))
+        return key
 
     def finish(self) -> Iterator[Draft]:
-        try:
-            ordered = self._run("SELECT row FROM rows ORDER BY MIN(rowid) OVER (PARTITION BY key), rowid")
-            rows = (Row(*json.loads(text)) for (text,) in ordered)
-            for _, group in groupby(rows, key=lambda row: row[:2]):
-                members = [row._replace(turns=[Turn(*turn) for turn in row.turns]) for row in group]
-                yield from _threads(members) if any(row.parent for row in members) else _in_order(members)
-        finally:
-            self.database.close()
+        for rows in map(list, self.spool.groups(self._root)):
+            yield from _threads(rows) if any(row.parent for row in rows) else _in_order(rows)
 
 
 def _in_order(rows: list[Row]) -> Iterator[Draft]:
     """Sorted by turn number, or else by time. A number that comes again means that the id was reused."""
     if any(row.order is None for row in rows):
-        timed = all(row.time is not None for row in rows)
-        yield _draft(sorted(rows, key=lambda row: row.time or 0) if timed else rows)
+        timed = all(as_moment(row.time) is not None for row in rows)
+        yield _draft(sorted(rows, key=lambda row: as_moment(row.time) or 0) if timed else rows)
         return
     conversations: list[list[Row]] = [[]]
     seen: set[float | None] = set()

@@ -5,6 +5,7 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from bodeb.corpus import formats
 from bodeb.corpus.assembly import Placed, assemble, choose_speaker, cut_long_scripts
 from bodeb.corpus.encoding import UnknownFormat
+from bodeb.corpus.logs import backlog_drafts
 from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading, describe_entry
 from bodeb.corpus.records import read_objects
@@ -61,14 +63,18 @@ class _Pass:
         reading = self.reading
         refused: dict[str | None, UnknownFormat] = {}
         for inner_path, document in source.documents(reading):
-            reading.name = document.name
+            reading.name, reading.split = document.name, split_in_path(inner_path)
+            skipped = deepcopy(reading.skipped)
             try:
-                yield from self.assembled(formats.read(document, reading), split_in_path(inner_path))
+                yield from self.assembled(formats.read(document, reading), reading.split)
             except UnknownFormat as refusal:
                 if source.is_one_file(document):
                     raise
-                refused.setdefault(split_in_path(inner_path), refusal)
+                refused.setdefault(reading.split, refusal)
+                reading.skipped = skipped
                 reading.skip("files in no known format (run on one alone to see why)", None)
+        reading.name = self.name
+        yield from self.assembled(backlog_drafts(reading), None)
         for split, first in refused.items():
             # A stray file may be passed over, but not the only one of its split, nor all of them.
             if not (self.files_by_split[split] if split else self.files_by_split.total()):
@@ -78,13 +84,14 @@ class _Pass:
 
     def finished(self, dialogues: Iterable[Placed]) -> Iterator[Placed]:
         speaker = self.reading.options.speaker
-        count = replies = 0
+        count = replies = kept = 0
         with progress_bar(counted=False) as progress:
             task = progress.add_task(f"Reading {self.name}", total=None)
             for split, dialogue in cut_long_scripts(dialogues, self.reading, self.name):
                 self._count_speakers(dialogue.speakers or ())
                 dialogue = choose_speaker(dialogue, speaker) if speaker else dialogue
                 count += 1
+                kept += sum(map(len, dialogue.turns))
                 self.all_are_questions &= bool(dialogue.answers)
                 replies += len(dialogue.replies)
                 if count % 5000 == 0:
@@ -94,6 +101,13 @@ class _Pass:
             raise BodebError(self._no_such_speaker(speaker))
         if not replies:
             raise BodebError(self._nothing_to_predict())
+        if self.reading.dropped > kept and self.reading.encodings and not self.reading.options.format:
+            name = self.reading.formats.most_common(1)[0][0]
+            skipped = "; ".join(describe_entry(entry, 1) for entry in self.reading.skipped.entries.values())
+            raise BodebError(
+                f"{self.name}: read as {name}, most of its text would be dropped: {skipped}. Name the right "
+                f"layout with --format or the column flags, or pass --format {name} to accept this reading."
+            )
 
     def _nothing_to_predict(self) -> str:
         message = f"{self.name} holds no conversation with a reply to predict."
@@ -157,9 +171,9 @@ def ingest(source: Any, options: CorpusOptions) -> tuple[str, Store]:
     if not isinstance(source, FileSource):
         run.reading.name = name
         dialogues = run.assembled(read_objects(source, run.reading), None)
-        return name, Store.build(root, None, run.finished(dialogues), run.report)
+        return name, Store.build(root, None, run.finished(dialogues), run.report, options.mask_private)
     read_with = options.model_dump_json(exclude={"exclude_leaks", "resplit"})
     key = hashlib.sha256(f"{_readers_digest()} {source.digest()} {read_with}".encode()).hexdigest()[:32]
     if store := Store.find(root / key):
         return name, _with_name(store, name)
-    return name, Store.build(root, key, run.finished(run.files(source)), run.report)
+    return name, Store.build(root, key, run.finished(run.files(source)), run.report, options.mask_private)

@@ -23,6 +23,7 @@ from bodeb.corpus.turns import (
     is_exchange,
     is_number,
     is_turn,
+    is_zero,
     parsed_list,
     turns_of,
 )
@@ -38,6 +39,8 @@ class Layout:
 
     conversation: Any = None
     history: Any = None
+    earlier: tuple[Any, ...] = ()
+    """Numbered columns of context, oldest first."""
     prompt: Any = None
     input: Any = None
     """Alpaca's addition to its instruction."""
@@ -45,7 +48,7 @@ class Layout:
     """What questions are about."""
     response: Any = None
     label: Any = None
-    """Ubuntu's 0 for a false response."""
+    """False or 0 for a rejected response."""
     speaker: Any = None
     text: Any = None
     system: Any = None
@@ -63,17 +66,21 @@ class Layout:
 
     @property
     def spans_rows(self) -> bool:
-        return self.text is not None or (self.response is not None and self.group is not None)
+        return self.text is not None or (
+            self.response is not None and (self.group or self.parent) is not None
+        )
 
     def describe(self, keys: Iterable[Any]) -> str:
         roles = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "dialect"}
-        roles["parts"] = " + ".join(map(str, self.parts)) or None
+        roles |= {role: " + ".join(map(str, roles[role])) or None for role in ("parts", "earlier")}
         used = ", ".join(f"{role} = {key}" for role, key in roles.items() if key is not None)
         kind = (
             "a turn" if self.text is not None else "a pair" if self.response is not None else "a conversation"
         )
         alternate = "; speakers alternate" if self.text is not None and self.speaker is None else ""
-        unused = [str(key) for key in keys if key not in roles.values() and key not in self.parts]
+        unused = [
+            str(key) for key in keys if key not in roles.values() and key not in self.parts + self.earlier
+        ]
         rest = f"; not used: {', '.join(unused[:8])}{', ...' * (len(unused) > 8)}" if unused else ""
         return f"{f'{self.dialect}, ' if self.dialect else ''}{kind} a record ({used}{alternate}{rest})"
 
@@ -139,7 +146,7 @@ def _whole_conversation(sample: _Sample) -> Layout | None:
         names = [column_key(options.text_column)]
     elif pair := _pair(sample):
         # Preference data has a `prompt` beside a `chosen` that may be the reply alone.
-        if sample.mostly(pair.response, lambda reply: _is_scalar(reply) or len(reply) < 2):
+        if sample.mostly(pair.response, _is_one_reply):
             names.remove("chosen")
     elif not has_speaker:
         names += ["text", "content", *(["data"] if "id" in sample.written else [])]
@@ -155,11 +162,22 @@ def _whole_conversation(sample: _Sample) -> Layout | None:
         return None
     speakers = sample.find(("speakers", "roles", "speaker"), lambda value: isinstance(value, list))
     is_daily = sample.written.keys() >= {"dialog", "act", "emotion"}
-    return Layout(conversation=key, speaker=speakers, dialect="DailyDialog" if is_daily else None)
+    chosen = sample.find(vocabulary.CHOSEN, besides=[key])
+    return Layout(
+        conversation=key,
+        response=chosen,
+        label=sample.find(["ktotag"]),
+        speaker=speakers,
+        dialect="DailyDialog" if is_daily else None,
+    )
 
 
 def _is_scalar(value: Any) -> bool:
     return not isinstance(value, list | tuple)
+
+
+def _is_one_reply(value: Any) -> bool:
+    return _is_scalar(value) or len(value) < 2
 
 
 def _ubuntu(sample: _Sample) -> Layout | None:
@@ -197,7 +215,7 @@ def _questions(sample: _Sample) -> Layout | None:
             "question" in items[0] and bool(answers) and bool(passage or isinstance(items[0][answers], list))
         )
 
-    if several := sample.find(("turns", "qas", "questions"), is_answered):
+    if several := sample.find(("turns", "questions"), is_answered):
         return Layout(conversation=several, passage=passage, dialect=QUESTIONS)
     question = sample.flagged(options.prompt_column) or sample.find(("question", "query", "prompt"))
     answers = sample.flagged(options.response_column) or sample.find(vocabulary.ANSWERS)
@@ -212,6 +230,22 @@ def _questions(sample: _Sample) -> Layout | None:
     return Layout(prompt=question, passage=passage, response=answers, dialect=QUESTIONS) if is_asked else None
 
 
+def context_columns(keys: Iterable[Any]) -> list[Any]:
+    """Numbered context columns, oldest first. Beside a plain `context`, the numbers count back from it."""
+    found = ((re.fullmatch(r"context(\d*)", column_key(str(key))), key) for key in keys)
+    numbered = {int(number[1] or -1): key for number, key in found if number}
+    return [numbered[number] for number in sorted(numbered, reverse=-1 in numbered) if {*numbered} != {-1}]
+
+
+def _verdict(sample: _Sample, prompt: Any) -> Any:
+    """A label that accepts or rejects: true or false, or 1 and 0 for two replies to one prompt."""
+    label = sample.find(("label", "ktotag"))
+    values = {str(value).strip().lower() for value in sample.values(label)}
+    judged = {(str(record.get(prompt)), is_zero(record.get(label))) for record in sample.records}
+    has_rivals = values <= {"0", "1", "0.0", "1.0"} and len(judged) > len(dict(judged))
+    return label if values <= {"true", "false"} or has_rivals else None
+
+
 def _pair(sample: _Sample) -> Layout | None:
     options = sample.options
     prompt, response = sample.flagged(options.prompt_column), sample.flagged(options.response_column)
@@ -221,12 +255,15 @@ def _pair(sample: _Sample) -> Layout | None:
         names_turns = sample.find(vocabulary.SPEAKER[:3]) and sample.find(vocabulary.TEXT, _is_prose)
         if options.text_column or options.speaker_column or names_turns:
             return None
+    if response is None and any("rejected" in name for name in sample.written):
+        response = sample.find(vocabulary.CHOSEN, _is_prose)
     if response is None:
         # `reference` is the human reply in a replies file, and a citation elsewhere.
         names = vocabulary.RESPONSE if "context" in sample.written else vocabulary.RESPONSE[1:]
         response = sample.find(names, _is_prose, [prompt]) or sample.find(names[:6], besides=[prompt])
+    earlier = [] if prompt else context_columns(sample.records[0])
     if prompt is None:
-        prompt = sample.find(vocabulary.PROMPT, _is_prose, [response])
+        prompt = earlier.pop() if earlier else sample.find(vocabulary.PROMPT, _is_prose, [response])
         prompt = prompt or sample.find(vocabulary.PROMPT[:5], besides=[response])
     if prompt is None or response is None:
         return None
@@ -235,7 +272,9 @@ def _pair(sample: _Sample) -> Layout | None:
         history=sample.find(
             ("history", "context"), lambda value: not _is_scalar(parsed_list(value)), [prompt]
         ),
+        earlier=tuple(earlier),
         prompt=prompt,
+        label=_verdict(sample, prompt) if sample.mostly(response, _is_one_reply) else None,
         input=sample.find(("input", "context"), besides=[response]) if is_instruction else None,
         response=response,
     )
@@ -274,12 +313,14 @@ def _with_boundaries(layout: Layout, sample: _Sample) -> Layout:
     if sample.options.conversation_column == _NO_COLUMN:
         return layout
     flagged = [sample.flagged(name) for name in _conversation_columns(sample.options)]
-    if (
-        layout.passage
-        or layout.conversation is not None
-        or (layout.text is None and not (ids or flagged))
-        or layout.history
-    ):
+    parent, own_id = sample.find(vocabulary.PARENT), sample.find(vocabulary.MESSAGE_ID)
+    # In a chat log a few messages quote another. In a forum all do but the first of each thread.
+    fewest = 0 if layout.text is None else len(sample.records) / 3
+    known = {str(value) for value in sample.values(own_id)} if layout.text is None else None
+    linked = [value for value in sample.values(parent) if known is None or str(value) in known]
+    parent = parent if ids or flagged or (own_id and len(linked) > fewest) else None
+    is_whole = layout.conversation is not None or layout.history or layout.earlier or layout.passage
+    if is_whole or (layout.text is None and not (ids or flagged or parent)):
         return replace(layout, id=next(iter(flagged + ids), free.get("id")))
     parts = [key for name, key in free.items() if vocabulary.SCRIPT_PART.fullmatch(name)]
     parts = [key for key in sample.records[0] if key in parts and sample.is_steady(key)]
@@ -292,15 +333,14 @@ def _with_boundaries(layout: Layout, sample: _Sample) -> Layout:
         and len(set(map(str, sample.values(free["id"])))) <= 0.6 * len(sample.records)
     ):
         ids = [free["id"]]
-    parent = sample.find(vocabulary.PARENT) if ids else None
     return replace(
         layout,
         group=next(iter(ids), None),
         parts=tuple(parts),
         order=sample.find(vocabulary.ORDER, is_number, [*taken, *ids]),
-        time=sample.find(vocabulary.TIME, as_moment) if ids else None,
+        time=sample.find(vocabulary.TIME, as_moment) if ids else sample.find((*vocabulary.TIME, "time")),
         parent=parent,
-        id=sample.find(vocabulary.MESSAGE_ID) if parent is not None else None,
+        id=own_id if parent is not None else None,
     )
 
 
@@ -315,7 +355,7 @@ def choose_layout(records: Sequence[Mapping[Any, Any]], options: CorpusOptions) 
         return None
     layout = _with_boundaries(layout, sample)
     if layout.text is not None and not (
-        layout.speaker is not None or layout.group is not None or layout.parts
+        layout.speaker is not None or layout.group is not None or layout.parts or layout.parent
     ):
         # Bare texts are as likely to be documents as turns.
         is_labelled = sample.mostly(layout.text, lambda value: isinstance(value, str) and split_label(value))
@@ -340,5 +380,8 @@ def names_a_layout(keys: Sequence[str], options: CorpusOptions) -> bool:
         or vocabulary.CONVERSATION_ID.fullmatch(key)
         or vocabulary.SCRIPT_PART.fullmatch(key)
     }
-    is_pair = {*keys} & {*vocabulary.PROMPT} and {*keys} & {*vocabulary.RESPONSE, "groundtruthutterance"}
+    is_pair = {*keys} & {*vocabulary.PROMPT, "context1"} and {*keys} & {
+        *vocabulary.RESPONSE,
+        "groundtruthutterance",
+    }
     return bool(is_pair or (texts and others and len(texts | others) > 1))

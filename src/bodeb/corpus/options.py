@@ -15,13 +15,15 @@ class CorpusOptions(Settings):
     resplit: bool = False
     """Ignore the corpus's own splits, and divide it 90/5/5."""
     scene_turns: int | None = Field(default=None, ge=0)
-    """Cut conversations into scenes of this many turns; 0 never cuts. By default only long scripts are."""
+    """Cut conversations into scenes of this many turns; 0 never cuts, even at a long silence."""
     detokenize: bool | None = None
     """Close up tokenised text, such as `don ' t go .` By default only DailyDialog is."""
+    mask_private: bool = False
+    """Replace e-mail addresses, phone numbers and card numbers, which a tuned model would repeat."""
     format: str | None = None
-    """One of json, table, tabs, transcript, lines, parlai, dailydialog, empatheticdialogues, cornell, ubuntu."""
+    """Such as json, table, transcript, whatsapp, subtitles or lines. An unknown name lists them all."""
     encoding: str | None = None
-    """The files' encoding, if it is not UTF-8, UTF-16 or Windows-1252."""
+    """The files' encoding, such as cp1250, if it is detected wrongly."""
     delimiter: str | None = None
     """The character between a table's cells, or `tab`."""
     sheet: str | None = None
@@ -38,6 +40,10 @@ class CorpusOptions(Settings):
     """The first column of prompt and response pairs."""
     response_column: str | None = None
     """The second column of prompt and response pairs."""
+
+    @property
+    def names_columns(self) -> bool:
+        return any(value for flag, value in self if flag.endswith(("_column", "columns")))
 
     @field_validator("encoding")
     @classmethod

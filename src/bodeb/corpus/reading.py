@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from bodeb.corpus.options import CorpusOptions
+from bodeb.corpus.spool import Spool
 
 Place = int | str
 """A line's number, or a phrase such as `row 7`."""
@@ -17,6 +18,21 @@ class Turn(NamedTuple):
     text: str
     scored: bool = True
     answers: tuple[str, ...] = ()
+    aside: str = ""
+    """Why it is not speech, if it is not. It is counted under that reason."""
+
+
+NOTICE, MEDIA, REASONING = "notices left out", "media left out", "reasoning left out"
+TOOL, REJECTED = "tool messages left out", "rejected answers left out"
+
+
+class Record(NamedTuple):
+    """A JSON value, a table's row or a Python object."""
+
+    value: Any
+    place: Place
+    split: str | None = None
+    id: str | None = None
 
 
 @dataclass(slots=True)
@@ -61,7 +77,8 @@ class Reading:
 
     options: CorpusOptions
     name: str = ""
-    """The file being read."""
+    split: str | None = None
+    """The file being read, and the split that its path names."""
     formats: Counter[str] = field(default_factory=Counter)
     encodings: Counter[str] = field(default_factory=Counter)
     layouts: dict[str, None] = field(default_factory=dict)
@@ -70,13 +87,20 @@ class Reading:
     notes: Tally = field(default_factory=Tally)
     waiting: dict[str, Any] = field(default_factory=dict)
     """What a format has read of the first of its two files, by the error to give if no second comes."""
+    backlog: Spool = field(default_factory=Spool)
+    """Messengers' messages, whose chats may go on in a later file."""
+    people: dict[str, str] = field(default_factory=dict)
+    """Names by user id, which may come after the messages."""
+    dropped: int = 0
+    """Characters of what looked like speech, but is in no conversation."""
     rows_read: int = 0
     """Sound records in this file, where several make one conversation."""
     unreadable: int = 0
     first_fault: str = ""
 
-    def skip(self, reason: str, place: Place | None) -> None:
+    def skip(self, reason: str, place: Place | None, text: str = "") -> None:
         """A sound record that gives no conversation."""
+        self.dropped += len(text)
         self.skipped.add(reason, self.name, place)
 
     def reject(self, reason: str, place: Place | None) -> None:

@@ -2,23 +2,25 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from bodeb.corpus import vocabulary
 from bodeb.corpus.dialogue import Dialogue
 from bodeb.corpus.grouping import Groups, Row, Runs
 from bodeb.corpus.layouts import HOW_TO_NAME_COLUMNS, QUESTIONS, Layout, choose_layout
-from bodeb.corpus.limits import JSON_DEPTH
+from bodeb.corpus.limits import JSON_DEPTH, too_deep
+from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.questions import asked
-from bodeb.corpus.reading import Draft, Place, Reading, Turn, describe_place
+from bodeb.corpus.reading import REJECTED, Draft, Reading, Record, Turn, describe_place
+from bodeb.corpus.shapes import SHAPES
 from bodeb.corpus.splits import split_called, split_in_path
 from bodeb.corpus.table import column_key
 from bodeb.corpus.transcripts import marked_turns, split_label
 from bodeb.corpus.turns import (
     Unreadable,
-    as_moment,
     as_number,
     as_text,
+    context_turns,
     find_key,
     is_exchange,
     is_turn,
@@ -33,19 +35,10 @@ _SAMPLE = 200
 _LAYOUTS_KEPT = 1000
 
 
-class Record(NamedTuple):
-    value: Any
-    place: Place
-    split: str | None = None
-    id: str | None = None
-
-
-def too_deep(name: str, place: Place) -> BodebError:
-    return BodebError(f"{describe_place(name, place)}: nested more than {JSON_DEPTH} deep. Flatten it.")
-
-
-def read_records(records: Iterable[Record], reading: Reading, depth: int = 0) -> Iterator[Draft]:
-    return _Reader(reading, depth).read(iter(records))
+def read_records(
+    records: Iterable[Record], reading: Reading, options: CorpusOptions | None = None
+) -> Iterator[Draft]:
+    return _Reader(reading, options or reading.options).read(iter(records))
 
 
 def read_objects(source: Any, reading: Reading) -> Iterator[Draft]:
@@ -72,9 +65,8 @@ def read_objects(source: Any, reading: Reading) -> Iterator[Draft]:
 
 
 class _Reader:
-    def __init__(self, reading: Reading, depth: int) -> None:
-        self.reading, self.depth = reading, depth
-        options = reading.options
+    def __init__(self, reading: Reading, options: CorpusOptions, depth: int = 0) -> None:
+        self.reading, self.options, self.depth = reading, options, depth
         self.inner_keys = [
             name and column_key(name) for name in (options.speaker_column, options.text_column)
         ]
@@ -109,14 +101,12 @@ class _Reader:
                 yield from self.rows.add(Row([], record.split, record.place, [_maybe_labelled(value)]))
             else:
                 raise Unreadable("records that are not conversations")
+        elif shape := next((shape for shape in SHAPES if value.keys() >= shape.keys), None):
+            self.reading.layouts[shape.name] = None
+            for name, turns in shape.conversations(value):
+                yield Draft(turns, record.place, name, split=record.split)
         elif (layout := self._layout(value, batch, unknown)) is None:
             yield from self._unwrapped(record)
-        elif (
-            layout.conversation == "qas"
-        ):  # SQuAD's questions share a passage, but do not follow one another.
-            for item in value["qas"]:
-                turns = self._turns(Record({**value, "qas": [item]}, record.place), layout)
-                yield Draft(turns, record.place, as_text(item.get("id")), split=record.split)
         elif layout.spans_rows:
             yield from self._row(record, layout)
         else:
@@ -139,9 +129,7 @@ class _Reader:
         alike = [
             other.value for other in batch if isinstance(other.value, Mapping) and keys[0] in other.value
         ]
-        layout = choose_layout(
-            [value, *(other for other in alike if other is not value)], self.reading.options
-        )
+        layout = choose_layout([value, *(other for other in alike if other is not value)], self.options)
         if layout is None:
             unknown.add(keys)
             return None
@@ -150,15 +138,28 @@ class _Reader:
             self.reading.layouts[layout.describe(keys)] = None
         if layout.spans_rows and rows is None:
             self.row_layout = layout
-            self.rows = Groups() if layout.group is not None else self.rows
+            self.rows = (
+                Groups(layout.group is None) if (layout.group or layout.parent) is not None else self.rows
+            )
         return layout
 
     def _turns(self, record: Record, layout: Layout) -> list[Turn]:
-        value = record.value
+        turns = self._said(record.value, layout)
+        if turns and layout.label is not None and is_zero(record.value.get(layout.label)):
+            turns[-1] = turns[-1]._replace(aside=REJECTED)
+        elif any(record.value.get(key) for key in ("rejected", "response_rejected", "rejected_response")):
+            self.reading.note(REJECTED, record.place)
+        return turns
+
+    def _said(self, value: Mapping[Any, Any], layout: Layout) -> list[Turn]:
         if layout.dialect == QUESTIONS:
             exchanges = [(value.get(layout.prompt), value.get(layout.response))]
             if layout.conversation:
-                items = value[layout.conversation]
+                items = [
+                    item
+                    for item in parsed_list(value[layout.conversation]) or ()
+                    if isinstance(item, Mapping)
+                ]
                 exchanges = [
                     (item.get("question"), item.get(find_key(item, vocabulary.ANSWERS))) for item in items
                 ]
@@ -167,6 +168,8 @@ class _Reader:
             turns = turns_of(value[layout.conversation], *self.inner_keys)
             if turns is None:
                 raise Unreadable(f"records whose `{layout.conversation}` is not a conversation")
+            if layout.response and turns and str(turns[-1].speaker).lower() in ("user", "human"):
+                turns.append(Turn("assistant", as_text(value[layout.response])))
             names = value.get(layout.speaker)
             if isinstance(names, list) and len(names) == len(turns):
                 return [
@@ -174,11 +177,10 @@ class _Reader:
                 ]
             return turns
         if layout.dialect == "Ubuntu v2":
-            context = as_text(value[layout.history]) + " __eot__ "
-            if is_zero(value.get(layout.label)):
-                self.reading.note("false replies (label 0) left out, their contexts kept", record.place)
-                return marked_turns(context)
-            return marked_turns(context + as_text(value[layout.response]))
+            return [
+                *marked_turns(as_text(value[layout.history]) + " __eot__"),
+                *(marked_turns(as_text(value[layout.response]) + " __eot__") or [Turn(None, "")]),
+            ]
         if layout.response is not None:
             return self._exchange(value, layout)
         text = as_text(value[layout.text])
@@ -188,11 +190,14 @@ class _Reader:
 
     def _exchange(self, value: Mapping[Any, Any], layout: Layout) -> list[Turn]:
         turns = turns_of(value.get(layout.history)) or []
+        turns += [Turn(None, text) for key in layout.earlier if (text := as_text(value.get(key)).strip())]
         prompt, response = value.get(layout.prompt), value[layout.response]
-        if column_key(str(layout.prompt)) in ("context", "history"):
-            prompt = parsed_list(prompt)
+        is_context = column_key(str(layout.prompt)) in ("context", "history")
+        prompt = parsed_list(prompt) if is_context else prompt
         if isinstance(prompt, list):
             turns += turns_of(prompt) or []
+        elif (is_context or str(prompt).rstrip().endswith("Assistant:")) and (told := context_turns(prompt)):
+            turns += told
         else:
             parts = (as_text(prompt).strip(), as_text(value.get(layout.input)).strip())
             said = Turn("user", "\n\n".join(filter(None, parts)))
@@ -216,7 +221,9 @@ class _Reader:
         turns = self._turns(record, layout)
         self.reading.rows_read += 1
         if layout.speaker is not None and not (turns[0].speaker and turns[0].text.strip()):
-            self.reading.skip(f"rows with no {'text' if turns[0].speaker else 'speaker'}", record.place)
+            self.reading.skip(
+                f"rows with no {'text' if turns[0].speaker else 'speaker'}", record.place, turns[0].text
+            )
             return
         if layout.text is not None and layout.speaker is None and layout.group is None:
             turns = [_maybe_labelled(turns[0].text)]
@@ -228,16 +235,16 @@ class _Reader:
                 turns,
                 as_text(value.get(layout.system)),
                 as_number(value.get(layout.order)),
-                None if layout.time is None else as_moment(value.get(layout.time)),
-                as_text(value.get(layout.id)),
-                as_text(value.get(layout.parent)),
+                as_text(value.get(layout.time)),
+                as_text(value.get(layout.id)).removesuffix(".0"),
+                as_text(value.get(layout.parent)).removesuffix(".0"),  # pandas makes floats of ids with gaps.
             )
         )
 
     def _unwrapped(self, record: Record) -> Iterator[Draft]:
         """An object that is no conversation may hold some: by id, by split, or under a key such as `data`."""
         if self.depth >= JSON_DEPTH:
-            raise too_deep(self.reading.name, record.place)
+            raise too_deep(describe_place(self.reading.name, record.place))
         value = record.value
         inner = {key: part for key, part in value.items() if _may_hold_conversations(part)}
         if len(inner) < len(value) / 2 or not all(isinstance(part, list) for part in value.values()):
@@ -249,7 +256,7 @@ class _Reader:
         if len(inner) < len(value):
             self.reading.note("other fields beside the conversations left out", record.place)
         members = (member for key, part in inner.items() for member in members_of(key, part, record))
-        yield from read_records(members, self.reading, self.depth + 1)
+        yield from _Reader(self.reading, self.options, self.depth + 1).read(members)
 
 
 def members_of(key: Any, value: Any, within: Record) -> Iterator[Record]:
@@ -269,14 +276,7 @@ def _is_one_conversation(key: Any, items: list[Any]) -> bool:
     first = items[0]
     if isinstance(first, str):
         return turns_of(first) is None
-    is_wrapper = column_key(str(key)) in (
-        *vocabulary.COLLECTIONS,
-        "data",
-        "rows",
-        "records",
-        "items",
-        "pairs",
-    )
+    is_wrapper = column_key(str(key)) in vocabulary.WRAPPERS
     if isinstance(first, Mapping):
         has_boundaries = any(vocabulary.CONVERSATION_ID.fullmatch(column_key(str(name))) for name in first)
         return is_turn(first) and not (is_wrapper or has_boundaries or is_exchange(first))

@@ -9,7 +9,7 @@ from typing import Any
 
 from bodeb.corpus.archives import Unpacker, natural_order
 from bodeb.corpus.downloads import KNOWN, fetch_known
-from bodeb.corpus.encoding import Document, sha256_of
+from bodeb.corpus.encoding import Document
 from bodeb.corpus.extras import require
 from bodeb.corpus.formats.cornell import companion_of
 from bodeb.corpus.reading import Reading
@@ -22,7 +22,8 @@ _HIDDEN = re.compile(r"(?:^|/)(?:\.[^./]|__MACOSX|__pycache__|~\$)")
 _NOT_CONVERSATIONS = re.compile(
     r"(?i)(?:^|/)(?:(?:readme|licen[cs]e|copying|changelog|citation)(?:\.\w+)?|dataset_\w+\.json"
     r"|dialogues_(?:act|emotion|topic)\w*\.txt|movie_\w+_metadata\.\w+|raw_script_urls\.\w+"
-    r"|[^/]*\.(?:py|ipynb|sh|pdf|png|jpe?g|gif|wav|mp[34]|lock|ya?ml|toml))$"
+    r"|(?:channels|groups|dms|mpims|integration_logs|user|projects|message_feedback|model_comparisons)\.json"
+    r"|[^/]*\.(?:py|ipynb|sh|pdf|png|jpe?g|gif|web[pm]|wav|ogg|opus|mp[34]|vcf|lock|ya?ml|toml))$"
 )
 _HUB_ID = re.compile(r"(?:hf:)?([A-Za-z0-9][\w.-]*/[\w.-]+)(?::([\w.-]+))?")
 _FILE_SUFFIX = re.compile(r"(?i)\.(?:jsonl?|ndjson|[ct]sv|txt|xlsx?|parquet|zip|t?gz|tar|bz2|xz)$")
@@ -85,7 +86,7 @@ class FileSource:
         for path, content in self._files():
             digest.update(ascii(split_in_path(path) if self.lone else path).encode())
             with Document(content, path).open() as stream:
-                digest.update(sha256_of(stream).encode())
+                digest.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[call-overload]
         if size > _HASHED_EVERY_TIME:
             write_text(memo, digest.hexdigest())
         return digest.hexdigest()

@@ -9,7 +9,7 @@ from typing import Any
 
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.extras import require
-from bodeb.corpus.limits import EXPANSION_ALLOWANCE, EXPANSION_RATIO
+from bodeb.corpus.limits import check_expansion
 from bodeb.support.errors import BodebError
 
 Rows = Iterator[tuple[int, list[Any]]]
@@ -27,17 +27,6 @@ def refusing_damage(name: str, kind: str) -> Iterator[None]:
             raise
         detail = str(error) or type(error).__name__
         raise BodebError(f"{name} cannot be read as {kind} ({detail}). Save or download it again.") from None
-
-
-def expansion_limit(packed: int) -> int:
-    return max(EXPANSION_ALLOWANCE, EXPANSION_RATIO * packed)
-
-
-def too_expansive(name: str, packed: int) -> BodebError:
-    return BodebError(
-        f"{name} unpacks to more than the limit of {expansion_limit(packed):,} bytes for its size. "
-        "If you trust it, unpack it yourself and pass the result."
-    )
 
 
 def is_parquet(document: Document) -> bool:
@@ -86,8 +75,7 @@ def sheets(document: Document) -> Iterator[tuple[str, Rows]]:
     with document.open() as stream:
         with refusing_damage(document.name, "xlsx"), warnings.catch_warnings(action="ignore"):
             unpacked = sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
-            if unpacked > expansion_limit(document.size):
-                raise too_expansive(document.name, document.size)
+            check_expansion(document.name, document.size, unpacked)
             workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
         with closing(workbook):
             for sheet in workbook.worksheets:

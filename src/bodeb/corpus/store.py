@@ -29,6 +29,7 @@ import numpy as np
 
 from bodeb.corpus.assembly import Placed
 from bodeb.corpus.dialogue import Dialogue
+from bodeb.corpus.privacy import Screen
 from bodeb.corpus.splits import SPLITS, UNDECLARED
 
 OPENING, UNSCORED, SCORED = 0, 1, 2
@@ -66,7 +67,7 @@ def _turn_key(text: str) -> bytes:
     return _hash(letters or "".join(text.split()).encode())
 
 
-def _write(folder: Path, dialogues: Iterable[Placed]) -> str:
+def _write(folder: Path, dialogues: Iterable[Placed], screen: Screen) -> str:
     """Fill the four data files, and return a digest of the dialogues."""
     digest = hashlib.sha256()
     encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -75,11 +76,13 @@ def _write(folder: Path, dialogues: Iterable[Placed]) -> str:
     with ExitStack() as stack:
         lines, index, keys, kinds = (stack.enter_context((folder / name).open("wb")) for name in _FILES)
         for split, dialogue in dialogues:
+            # Keys are of the unmasked text, so that masking moves nothing to another split.
+            turn_keys = b"".join(map(_turn_key, dialogue.turns))
+            dialogue = screen.passed(dialogue)
             counts[split] += 1
             name = dialogue.id or str(counts[split])
             line = encode([name, dialogue.system, dialogue.turns, dialogue.speakers, dialogue.chosen])
             data = line.encode() + b"\n"
-            turn_keys = b"".join(map(_turn_key, dialogue.turns))
             turn_kinds = bytearray([OPENING] + [UNSCORED] * (len(dialogue.turns) - 1))
             replies = dialogue.replies
             for position in replies:
@@ -120,14 +123,20 @@ class Store:
 
     @classmethod
     def build(
-        cls, root: Path, key: str | None, dialogues: Iterable[Placed], report: Callable[[], dict[str, Any]]
+        cls,
+        root: Path,
+        key: str | None,
+        dialogues: Iterable[Placed],
+        report: Callable[[], dict[str, Any]],
+        mask: bool,
     ) -> "Store":
         """Run the pass. `report` is called after it; with no `key`, the result's own digest names it."""
         _forget_unused(root)
         with tempfile.TemporaryDirectory(dir=root, prefix=".partial-") as scratch:
             partial = Path(scratch) / "store"
             partial.mkdir()
-            found = {"digest": _write(partial, dialogues), **report()}
+            screen = Screen(mask)
+            found = {"digest": _write(partial, dialogues, screen), "private": screen.found, **report()}
             found["sizes"] = [(partial / name).stat().st_size for name in _FILES]
             summary = json.dumps(found).encode()
             (partial / "report.json").write_bytes(summary)

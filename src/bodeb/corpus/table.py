@@ -12,8 +12,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from bodeb.corpus.encoding import Document, too_long
-from bodeb.corpus.limits import RECORD_CHARACTERS
+from bodeb.corpus.encoding import Document
+from bodeb.corpus.limits import RECORD_CHARACTERS, too_long
 from bodeb.corpus.spreadsheets import is_parquet, is_workbook, parquet_rows, sheets
 
 DELIMITERS = ",\t;|"
@@ -84,7 +84,7 @@ class _Feed:
         self.size = len(line) + 1 + (self.size if self.taken else 0)
         self.taken.append((number, line))
         if self.size > RECORD_CHARACTERS:
-            raise too_long(self.name, self.taken[0][0])
+            raise too_long(f"{self.name}, line {self.taken[0][0]}")
         return line + "\n"
 
 

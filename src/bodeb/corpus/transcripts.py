@@ -110,7 +110,7 @@ def read_transcript(lines: Iterable[tuple[int, str]], style: Style, reading: Rea
             turns[-1][1].append(" " + line.strip())
             ended = False
         else:
-            reading.skip("lines with no speaker", number)
+            reading.skip("lines with no speaker", number, line)
             in_turn = False
         blanks = 0
     if turns:

@@ -11,11 +11,17 @@ from typing import Any
 
 from bodeb.corpus import vocabulary
 from bodeb.corpus.limits import JSON_DEPTH
-from bodeb.corpus.reading import Turn
+from bodeb.corpus.reading import MEDIA, REASONING, TOOL, Turn
 from bodeb.corpus.table import column_key
 from bodeb.corpus.transcripts import cell_turns, marked_turns, split_label
 
 _LITERAL = re.compile(r"""("(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|\})(\s+(?=["'{]))?""")
+_PART_KINDS = {
+    REASONING: re.compile("reasoning|thinking|thought"),
+    TOOL: re.compile("tool|function"),
+    MEDIA: re.compile("image|video|file|audio_asset|input_audio"),
+}
+TURN_MARKS = ("<|endoftext|>", "|||", " EOS ")
 _STARTS_A_LIST = re.compile(r"""\s*\[\s*["'{\[]""")
 
 
@@ -144,21 +150,39 @@ def speaker_name(value: Any) -> str | None:
     return as_text(value).strip() or None
 
 
+def _aside(part: Any) -> str:
+    if not isinstance(part, Mapping):
+        return ""
+    kind = "thought" if part.get("thought") else str(part.get("type") or part.get("content_type")).lower()
+    return next((reason for reason, kinds in _PART_KINDS.items() if kinds.search(kind)), "")
+
+
+def spoken(speaker: str | None, content: Any, **fields: Any) -> list[Turn]:
+    """A message's text, after an aside for each of its typed parts that is not speech."""
+    if not isinstance(content, list):
+        return [Turn(speaker, as_text(content), **fields)]
+    asides = [Turn(speaker, "", aside=reason) for part in content if (reason := _aside(part))]
+    text = as_text([part for part in content if not _aside(part)])
+    return [*asides, Turn(speaker, text, **fields)] if text or not asides else asides
+
+
 def _item_turns(item: Any, speaker_key: str | None, text_key: str | None) -> list[Turn]:
     if not isinstance(item, Mapping):
         return [Turn(None, as_text(item))]
     speaker, text, prompt, response = _turn_keys(tuple(item))
     speaker = (speaker_key and find_key(item, [speaker_key])) or speaker
     text = (text_key and find_key(item, [text_key])) or text
+    if (item.get("tool_calls") or item.get("function_call")) and not item.get(text):
+        return [Turn("assistant", "", aside=TOOL)]
+    if item.get("channel") == "analysis":
+        return [Turn("assistant", "", aside=REASONING)]
     if text is not None:
         scored = not is_zero(item.get("weight"))
         answers = tuple(map(as_text, item["answers"])) if isinstance(item.get("answers"), list) else ()
-        return [Turn(speaker_name(item.get(speaker)), as_text(item[text]), scored, answers)]
+        return spoken(speaker_name(item.get(speaker)), item[text], scored=scored, answers=answers)
     if prompt is not None:
         system = [Turn("system", as_text(item["system"]))] if item.get("system") else []
         return [*system, Turn("user", as_text(item[prompt])), Turn("assistant", as_text(item[response]))]
-    if item.get("tool_calls") or item.get("function_call"):
-        return [Turn("tool", "")]
     if speaker is None and _is_lone_label(item):
         return [Turn(str(name), said) for name, said in item.items()]
     raise Unreadable("records with a turn that has no text (name its key with --text-column)")
@@ -196,6 +220,16 @@ def turns_of(value: Any, speaker_key: str | None = None, text_key: str | None = 
     if any(turn.speaker for turn in turns) or not all(":" in turn.text for turn in turns):
         return turns
     return _without_labels(turns)
+
+
+def context_turns(value: Any) -> list[Turn] | None:
+    """The turns of a prompt that is itself a conversation, such as one that ends in a bare `Assistant:`."""
+    if isinstance(value, str) and (mark := next((mark for mark in TURN_MARKS if mark in value), None)):
+        return [Turn(None, text) for text in value.split(mark) if text.strip()]
+    if isinstance(value, str) and not split_label(value.strip().partition("\n")[0]):
+        return None
+    turns = turns_of(value)
+    return turns and [turn for turn in turns if turn.text.strip() or turn is not turns[-1]]
 
 
 def _has_named_roles(items: Iterable[Any]) -> bool:

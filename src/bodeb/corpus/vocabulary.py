@@ -9,6 +9,7 @@ def _words(text: str) -> tuple[str, ...]:
 
 COLLECTIONS = _words("conversations dialogues dialogs chats")
 """One conversation's turns in ShareGPT, and a list of conversations elsewhere."""
+WRAPPERS = (*COLLECTIONS, *_words("data rows records items pairs"))
 CONVERSATION = (
     "messages",
     *COLLECTIONS,
@@ -30,9 +31,11 @@ PROMPT = _words(
 )
 RESPONSE = _words(
     "reference response completion output answer reply assistant bot chatbot gpt ai target tgt chosen "
+    "responsechosen chosenresponse "
     "botresponse assistantresponse outputtext targettext responsetext answertext responses answers outputs "
     "targets positiveresponses a"
 )
+CHOSEN = _words("chosen responsechosen chosenresponse")
 PASSAGE = _words("context story passage paragraph article document")
 """Not SciQ's `support`, which is written to give the answer away."""
 ANSWERS = _words("answers answer acceptableanswers correctanswers correctanswer")
@@ -43,8 +46,8 @@ ORDER = _words(
     "messageindex messageorder position order seq sequence"
 )
 TIME = _words("timestamp createdat sentat datetime date")
-PARENT = _words("parentid replyto inreplyto")
-MESSAGE_ID = _words("messageid id utteranceid")
+PARENT = _words("parentid replyto inreplyto inresponsetotweetid inreplytostatusid replytoid replytomessageid")
+MESSAGE_ID = _words("messageid id utteranceid tweetid commentid")
 
 _NUMBERED = "(?:id|idx|index|no|nr|num|number|name|title|key|uuid)?"
 CONVERSATION_ID = re.compile(

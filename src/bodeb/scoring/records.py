@@ -1,32 +1,35 @@
 """A JSON object or a table's row -> `Reply`, under whichever names its system gave the fields."""
 
-import ast
 import json
 import math
 import re
-import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
+from bodeb.corpus.layouts import context_columns
 from bodeb.corpus.table import column_key
+from bodeb.corpus.turns import TURN_MARKS, parsed_list
 from bodeb.scoring.reply import Reply, ReplyLayout
 from bodeb.support.errors import BodebError
 from bodeb.support.text import encodable
 
 # In order of preference, as `column_key` spells them.
+_PREDICTED = (
+    "prediction predict predicted predictedresponse hypothesis hyp pred generated generatedresponse generatedtext "
+    "modelresponse generation modeloutput"
+)
+"""Beside one of these, `response` and its like are the corpus's own reply."""
 _NAMES = {
-    "response": "response reply prediction hypothesis hyp pred generated generatedresponse generatedtext "
-    "modelresponse generation output modeloutput completion answer responses replies predictions",
+    "response": f"response reply {_PREDICTED} output completion answer responses replies predictions",
     "context": "context history dialoguehistory prompt input source src query question messages contexts",
     "reference": "reference references ref refs target gold goldresponse groundtruth "
-    "referenceresponse expected",
+    "referenceresponse expected answers",
     "dialogue_id": "dialogueid dialogid conversationid convid",
     "finish_reason": "finishreason stopreason",
     "system": "system systemprompt",
 }
-_NUMBERED = {"context": re.compile(r"(?:context|turn)(\d+)"), "reference": re.compile(r"ref(?:erence)?(\d+)")}
-_TURN_BREAKS = ("__eot__", "__eou__", "<|endoftext|>", "|||", " EOS ", "\t", "\n")
+_NUMBERED = {"context": re.compile(r"turn(\d+)"), "reference": re.compile(r"ref(?:erence)?(\d+)")}
+_TURN_BREAKS = ("__eot__", "__eou__", *TURN_MARKS, "\t", "\n")
 
 
 class RecordReader:
@@ -49,6 +52,15 @@ class RecordReader:
         names = [name for name in _NAMES[role].split() if name not in claimed]
         return [key for name in names for key in keys if column_key(str(key)) == name]
 
+    def predictions(self, keys: Sequence[str]) -> list[str]:
+        return [key for key in keys if column_key(str(key)) in _PREDICTED.split()]
+
+    def describe(self) -> str:
+        """Which key was taken for what."""
+        found = next(iter(self._known_shapes.values()), {})
+        used = (f"{role} = {' + '.join(found[role])}" for role in self._given if found.get(role))
+        return ", ".join(used) or "one a line"
+
     def read(self, record: Any, place: str) -> Reply:
         if isinstance(record, str):
             return Reply((), _text(record, place, "reply"))
@@ -56,7 +68,7 @@ class RecordReader:
             raise BodebError(
                 f'{place}: expected an object like {{"context": ["Hi."], "response": "Hello."}}.'
             )
-        keys = self._keys(tuple(record), place)
+        keys = self._keys(record, place)
         values = {role: [record[key] for key in found] for role, found in keys.items()}
         labels = {
             role: next((str(value).strip() or None for value in values[role] if not _is_missing(value)), None)
@@ -80,9 +92,25 @@ class RecordReader:
         spoken = (item for item in items if not (isinstance(item, Mapping) and item.get("role") == "system"))
         return list(filter(None, (_text(item, place, "context") for item in spoken)))
 
-    def _keys(self, keys: tuple[str, ...], place: str) -> dict[str, list[str]]:
+    def _keys(self, record: Mapping[str, Any], place: str) -> dict[str, list[str]]:
+        keys = tuple(record)
         if keys not in self._known_shapes:
             found = {role: self.candidates(keys, role)[:1] for role in _NAMES}
+            if not self._given["context"]:
+                found["context"] = context_columns(keys) or found["context"]
+            replies = self.candidates(keys, "response")
+            if predicted := [key for key in self.predictions(replies) if isinstance(record[key], str)]:
+                others = [key for key in replies if key not in predicted]
+                if found["reference"] and found["response"] != predicted[:1]:
+                    raise BodebError(
+                        f"{place}: the replies could be in {others[0]!r} or {predicted[0]!r}. "
+                        "Choose with --response-column."
+                    )
+                labels = [key for key in keys if key in ("label", "labels") and isinstance(record[key], str)]
+                found["response"], found["reference"] = (
+                    predicted[:1],
+                    (found["reference"] + others + labels)[:1],
+                )
             for role, pattern in _NUMBERED.items():
                 if not self._given[role]:
                     matches = ((pattern.fullmatch(column_key(str(key))), key) for key in keys)
@@ -103,16 +131,9 @@ def _is_missing(value: Any) -> bool:
 
 def _listed(value: Any) -> list[Any]:
     """A list, also one that JSON or pandas wrote into a cell; anything else is a list of one."""
-    if isinstance(value, str) and re.fullmatch(r"""\s*\[\s*(?:["'{].*)?\]\s*""", value, re.DOTALL):
-        for parse in (json.loads, ast.literal_eval):
-            with (
-                suppress(ValueError, SyntaxError, TypeError, RecursionError),
-                warnings.catch_warnings(action="ignore"),
-            ):
-                return list(parse(value))
+    value = parsed_list(value)
     if _is_missing(value):
         return []
-    value = value.tolist() if hasattr(value, "tolist") else value
     return list(value) if isinstance(value, list | tuple) else [value]
 
 

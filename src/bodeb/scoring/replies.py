@@ -3,13 +3,14 @@ change every corpus-level score and put `--per-reply` out of step with its input
 
 import json
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from bodeb.corpus.encoding import Document
+from bodeb.corpus.json_text import is_json, json_records
+from bodeb.corpus.reading import describe_place
 from bodeb.corpus.spreadsheets import is_parquet, is_workbook
 from bodeb.corpus.table import Table, column_key, read_tables
 from bodeb.scoring.records import RecordReader
@@ -20,8 +21,6 @@ from bodeb.support.terminal import log
 Replies = str | os.PathLike[str] | Iterable[Reply | Mapping[str, Any] | str]
 Records = Iterator[tuple[str, Any]]
 """Each record with its place, for messages."""
-
-_STARTS_AS_JSON = re.compile(r'\s*(?:\{\s*(?:"|\}|$)|\[\s*(?:[{"\]]|$))')
 
 
 def as_replies(replies: Replies, layout: ReplyLayout | None = None) -> list[Reply]:
@@ -49,6 +48,8 @@ def read_replies(path: str | os.PathLike[str], layout: ReplyLayout | None = None
     replies = [reader.read(record, place) for place, record in _records(document, reader, layout)]
     if not replies:
         raise BodebError(f"{document.name} holds no replies. `bodeb generate` writes a file to score.")
+    encoding = "" if is_parquet(document) or is_workbook(document) else f"{document.encoding}; "
+    log.info(f"Read {document.name} as {len(replies):,} replies ({encoding}{reader.describe()}).")
     return _with_side_files(replies, document.name, reader, layout)
 
 
@@ -65,7 +66,7 @@ def _records(document: Document, reader: RecordReader, layout: ReplyLayout) -> R
     is_binary = is_parquet(document) or is_workbook(document)
     if not is_binary and not document.head:
         return iter(())
-    if not is_binary and _STARTS_AS_JSON.match(document.head[0]):
+    if not is_binary and is_json(document):
         return _json_records(document)
     must_be_table = is_binary or suffix in (".csv", ".tsv") or bool(layout.response_column)
 
@@ -98,40 +99,27 @@ def _records(document: Document, reader: RecordReader, layout: ReplyLayout) -> R
 
 
 def _json_records(document: Document) -> Records:
-    lines = list(document.lines())
-    try:
-        whole = json.loads("\n".join(line for _, line in lines))
-    except (json.JSONDecodeError, RecursionError) as error:
-        if isinstance(error, json.JSONDecodeError) and re.match(r"\s*(\[|\{\s*$)", document.head[0]):
-            raise _not_json(f"{document.name}, line {error.lineno}", error) from None
-    else:
-        if isinstance(whole, dict) and [type(value) for value in whole.values()] == [list]:
-            (whole,) = whole.values()
-        for number, record in enumerate(whole if isinstance(whole, list) else [whole], 1):
-            yield f"{document.name}, {'line' if record is whole else 'item'} {number}", record
-        return
-    for number, line in lines:
-        if line.strip():
-            place = f"{document.name}, line {number}"
-            try:
-                record = json.loads(line)
-            except (json.JSONDecodeError, RecursionError) as error:
-                raise _not_json(place, error) from None
-            # Bare text among objects is a damaged record, not a reply with no context.
-            yield place, None if isinstance(record, str) and document.head[0].startswith("{") else record
+    def refuse(_: str, line: int) -> None:
+        raise BodebError(
+            f"{document.name}, line {line}: not valid JSON. Mend or delete that line; "
+            "if `bodeb generate` was interrupted, run it again to finish the file."
+        )
 
-
-def _not_json(place: str, error: Exception) -> BodebError:
-    return BodebError(
-        f"{place}: not valid JSON ({getattr(error, 'msg', 'nested too deeply')}). Mend or delete that line; "
-        "if `bodeb generate` was interrupted, run it again to finish the file."
-    )
+    records = [record[:2] for record in json_records(document, refuse, json.loads)]
+    match records:
+        case [(dict() as wrapper, _)] if [type(value) for value in wrapper.values()] == [list]:
+            records = [(item, f"item {at}") for at, item in enumerate(wrapper.popitem()[1], 1)]
+    for value, place in records:
+        # Bare text among objects is a damaged record, not a reply with no context.
+        is_stray = isinstance(value, str) and isinstance(records[0][0], dict)
+        yield describe_place(document.name, place), None if is_stray else value
 
 
 def _table_records(
     name: str, table: Table, rows: list[tuple[int, list[Any]]], reader: RecordReader
 ) -> Records:
     choices = reader.candidates(table.header, "response")
+    choices = reader.predictions(choices) or choices
     if len(choices) > 1:
         raise BodebError(
             f"{name}: the replies could be in {' or '.join(map(repr, choices))}. "

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bodeb.corpus import Corpus, open_corpus
-from bodeb.corpus.encoding import sha256_of
 from bodeb.scoring.catalog import choose_metrics
 from bodeb.scoring.comparison.findings import CompareOptions
 from bodeb.scoring.options import ScoreOptions
@@ -201,6 +200,10 @@ class _Planner:
             digest = hashlib.sha256()
             for path in sorted(filter(Path.is_file, Path(model).iterdir())):
                 with path.open("rb") as file:
-                    digest.update(f"{path.name} {sha256_of(file)}".encode(errors="replace"))
+                    digest.update(
+                        f"{path.name} {hashlib.file_digest(file, 'sha256').hexdigest()}".encode(
+                            errors="replace"
+                        )
+                    )
             self._digests[model] = digest.hexdigest()
         return self._digests.get(model, model)

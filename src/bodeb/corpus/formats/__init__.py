@@ -1,29 +1,39 @@
-"""The table of formats. Each is a module with `matches(document, options)` and `read(document, reading)`."""
+"""The table of formats. Each has `matches(document, options)` and `read(document, reading)`."""
 
 from collections.abc import Iterator
-from types import ModuleType
+from typing import Any
 
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.formats import (
     cornell,
     dailydialog,
+    dialogpt,
     empathetic,
     json_records,
+    line,
     lines,
     parlai,
+    subtitles,
     tables,
     tabs,
     transcript,
     ubuntu,
+    whatsapp,
 )
+from bodeb.corpus.formats.messengers import MESSENGERS
 from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading
 from bodeb.corpus.spreadsheets import is_parquet, is_workbook
 from bodeb.support.errors import BodebError
 
 # The first that matches reads the file, so the more particular come first.
-FORMATS: dict[str, ModuleType] = {
+FORMATS: dict[str, Any] = {
+    **MESSENGERS,
     "json": json_records,
+    "whatsapp": whatsapp,
+    "line": line,
+    "subtitles": subtitles,
+    "dialogpt": dialogpt,
     "cornell": cornell,
     "ubuntu": ubuntu,
     "empatheticdialogues": empathetic,
@@ -35,12 +45,16 @@ FORMATS: dict[str, ModuleType] = {
     "lines": lines,
 }
 _WITH_COLUMNS = ("json", "empatheticdialogues", "table")
-_ALIASES = {"jsonl": "json", "csv": "table", "xlsx": "table", "parquet": "table", "personachat": "parlai"}
+_ALIASES = {
+    **dict.fromkeys(("jsonl", "chatgpt", "claude", "openassistant"), "json"),
+    **dict.fromkeys(("csv", "xlsx", "parquet"), "table"),
+    "personachat": "parlai",
+    "instagram": "messenger",
+}
 
 
 def _detect(document: Document, options: CorpusOptions) -> str | None:
-    names_columns = any(value for flag, value in options if flag.endswith(("_column", "columns")))
-    candidates = _WITH_COLUMNS if names_columns else FORMATS
+    candidates = _WITH_COLUMNS if options.names_columns else FORMATS
     return next((name for name in candidates if FORMATS[name].matches(document, options)), None)
 
 

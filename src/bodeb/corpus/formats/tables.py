@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import islice, pairwise
 from typing import Any
 
 from bodeb.corpus import vocabulary
 from bodeb.corpus.encoding import Document, UnknownFormat
 from bodeb.corpus.layouts import HOW_TO_NAME_COLUMNS, names_a_layout
 from bodeb.corpus.options import CorpusOptions
-from bodeb.corpus.reading import Draft, Place, Reading
-from bodeb.corpus.records import Record, read_records
+from bodeb.corpus.reading import Draft, Place, Reading, Record
+from bodeb.corpus.records import read_records
 from bodeb.corpus.splits import split_called
 from bodeb.corpus.spreadsheets import is_parquet, is_workbook, sheets
 from bodeb.corpus.table import (
@@ -22,6 +23,7 @@ from bodeb.corpus.table import (
     head_rows,
     read_tables,
 )
+from bodeb.corpus.transcripts import cell_turns
 from bodeb.corpus.turns import find_key, is_number, looks_like_name
 
 _TABLE_SUFFIX = re.compile(r"(?i)\.[ct]sv(?:\.\w+)?$")
@@ -65,22 +67,53 @@ def _headerless(document: Document, options: CorpusOptions) -> tuple[str, list[s
     regular = regular_rows(document, options.delimiter or DELIMITERS)
     if options.columns:
         return regular[0] if regular else options.delimiter or ",", options.columns.split(",")
-    if regular and len(regular[1][0]) == 2 and not any(":" in row[0] for row in regular[1]):
+    if (
+        regular
+        and len(regular[1][0]) == 2
+        and not any(re.search(r":|\d[-/.]\d+[-/.]\d", row[0]) for row in regular[1])
+    ):
         names, texts = (list(cells) for cells in zip(*regular[1], strict=True))
         if is_speaker_column(names) and names[0] in names[1:] and not any(map(is_number, names + texts[:1])):
             return regular[0], ["speaker", "text"]
     return None
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
+def _first_rows(document: Document, options: CorpusOptions) -> Iterator[list[list[str]]]:
+    """Of each sheet, or by each delimiter."""
+    if is_workbook(document):
+        return ([cells for _, cells in islice(rows, 10)] for _, rows in sheets(document))
+    return (
+        head_rows(document, mark)[:10] for mark in options.delimiter or DELIMITERS if not is_parquet(document)
+    )
+
+
+def _with_transcript_column(document: Document, options: CorpusOptions) -> CorpusOptions:
+    """Under a header that says nothing, a column of transcripts is the text column."""
     tests = _header_tests(document, options)
+    for rows in [] if options.names_columns else _first_rows(document, options):
+        for header, row in pairwise(rows):
+            if any(test([*map(column_key, header)]) for test in tests) or "\n" in "".join(header):
+                break
+            found = [
+                name for name, cell in zip(header, row, strict=False) if "\n" in cell and cell_turns(cell)
+            ]
+            if len(found) > 1:
+                raise UnknownFormat(
+                    f"{document.name} has transcripts in {' and '.join(found)}. Choose with --text-column."
+                )
+            if found:
+                return options.model_copy(update={"text_column": found[0]})
+    return options
+
+
+def matches(document: Document, options: CorpusOptions) -> bool:
+    tests = _header_tests(document, _with_transcript_column(document, options))
     return any(find_header(document, test, options.delimiter) for test in tests) or bool(
         _headerless(document, options)
     )
 
 
-def _tables(document: Document, reading: Reading) -> Iterator[Table]:
-    options = reading.options
+def _tables(document: Document, reading: Reading, options: CorpusOptions) -> Iterator[Table]:
     if is_workbook(document):
         names = [name for name, _ in sheets(document)]
         if options.sheet and options.sheet not in names:
@@ -142,8 +175,9 @@ def table_records(table: Table, reading: Reading, spare_cells: int = 0) -> Itera
 
 
 def read(document: Document, reading: Reading) -> Iterator[Draft]:
-    for table in _tables(document, reading):
-        yield from read_records(table_records(table, reading), reading)
+    options = _with_transcript_column(document, reading.options)
+    for table in _tables(document, reading, options):
+        yield from read_records(table_records(table, reading), reading, options)
 
 
 def explain_refusal(document: Document, options: CorpusOptions) -> UnknownFormat:

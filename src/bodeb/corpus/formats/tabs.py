@@ -8,7 +8,9 @@ from bodeb.corpus.formats.tables import is_speaker_column, regular_rows
 from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading, Turn
 from bodeb.corpus.table import delimited_rows
-from bodeb.corpus.turns import is_number
+
+_FIGURES = re.compile(r"\s*[-+]?\d[\d.,:/ -]*")
+"""A number, date or time."""
 
 
 def _is_sentence(cell: str) -> bool:
@@ -18,7 +20,10 @@ def _is_sentence(cell: str) -> bool:
 def _is_a_table(rows: list[list[str]]) -> bool:
     """Ids, names or a header among the cells would be learnt as things that people say."""
     columns = [list(cells) for cells in zip(*rows[1:], strict=True)]
-    if any(is_speaker_column(cells) or (len(cells) > 1 and all(map(is_number, cells))) for cells in columns):
+    if any(
+        is_speaker_column(cells) or (len(cells) > 1 and all(map(_FIGURES.fullmatch, cells)))
+        for cells in columns
+    ):
         return True
     has_prose = any(sum(map(_is_sentence, cells)) > len(cells) / 2 for cells in columns)
     return has_prose and all(re.fullmatch(r"\s*\w+\s*", cell) for cell in rows[0])

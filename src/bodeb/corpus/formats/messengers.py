@@ -1,0 +1,160 @@
+"""Messengers' JSON exports. Each is known by the keys of a message, and has a function that reads one."""
+
+import html
+import math
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+from bodeb.corpus.encoding import Document
+from bodeb.corpus.json_text import Events, is_json, json_records, streamed
+from bodeb.corpus.logs import Message
+from bodeb.corpus.options import CorpusOptions
+from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
+from bodeb.corpus.turns import as_moment, as_text
+from bodeb.support.errors import BodebError
+
+_PART_OF_A_CHAT = re.compile(r"(?:message_\d+|\d{4}-\d\d-\d\d| \[part \d+\])\.json$")
+_META_NOTICE = re.compile(
+    r"(?:Liked a message|Reacted \S+ to your message|You are now connected on Messenger)\W*"
+    r"|(?:[A-Z]\S* )+(?:sent an? (?:attachment|photo|link|sticker|GIF)|shared a \w+|unsent a message"
+    r"|(?:named|left|created|joined) the (?:group|call)|(?:added|removed) .+ the group|missed .+ (?:call|chat)"
+    r"|(?:set|changed) (?:the|your|his|her) .*(?:nickname|theme|photo|emoji|reaction))\b.*\."
+)
+
+
+def _said(time: Any, speaker: Any, text: str, is_speech: bool, **links: Any) -> Message:
+    aside = NOTICE if not is_speech else "" if text.strip() else MEDIA
+    return Message(as_moment(time) or 0, as_text(speaker), text, aside, **links)
+
+
+def _telegram(item: Any, reading: Reading) -> Message:
+    text = "".join(map(as_text, item["text"])) if isinstance(item["text"], list) else as_text(item["text"])
+    is_speech = item["type"] == "message" and "forwarded_from" not in item
+    links = {"id": as_text(item.get("id")), "reply_to": as_text(item.get("reply_to_message_id"))}
+    time, speaker = item.get("date_unixtime") or item["date"], item.get("from") or item.get("from_id")
+    return _said(time, speaker, text, is_speech, **links)
+
+
+def _mended(text: str) -> str:
+    """Meta writes each byte of UTF-8 as a character of its own."""
+    with suppress(UnicodeError):
+        return text.encode("latin-1").decode()
+    return text
+
+
+def _messenger(item: Any, reading: Reading) -> Message:
+    text = _mended(as_text(item.get("content") or item.get("text")))
+    is_event = (
+        item.get("type") in ("Call", "Subscribe", "Unsubscribe", "placeholder") or "call_duration" in item
+    )
+    is_speech = not (is_event or item.get("is_unsent") or _META_NOTICE.fullmatch(text))
+    time = float(item.get("timestamp_ms") or item["timestamp"]) / 1000
+    return _said(time, _mended(item.get("sender_name") or item.get("senderName") or ""), text, is_speech)
+
+
+def _discord(item: Any, reading: Reading) -> Message:
+    author, quoted = item["author"], item.get("reference") or item.get("message_reference") or {}
+    links = {
+        "id": as_text(item["id"]),
+        "reply_to": as_text(quoted.get("messageId") or quoted.get("message_id")),
+    }
+    is_speech = item["type"] in ("Default", "Reply", "0", "19")
+    speaker = author.get("name") or author["username"]
+    return _said(item["timestamp"], speaker, as_text(item["content"]), is_speech, **links)
+
+
+def _slack(item: Any, reading: Reading) -> Message | None:
+    profile = item.get("profile") or item.get("user_profile") or {}
+    if name := profile.get("real_name") or profile.get("display_name") or item.get("name"):
+        reading.people[as_text(item.get("user") or item["id"])] = as_text(name)
+    if "ts" not in item:  # users.json
+        return None
+    text = re.sub(r"<(?!@)!?(?:[^<>|]*\|)?([^<>]*)>", r"\1", as_text(item.get("text")))
+    is_speech = item.get("subtype") in (None, "thread_broadcast", "file_share", "me_message")
+    message = _said(item["ts"], item.get("user"), html.unescape(text), is_speech)
+    return (
+        message._replace(thread=as_text(item["thread_ts"]), silence=math.inf)
+        if "thread_ts" in item
+        else message
+    )
+
+
+def _sillytavern(item: Any, reading: Reading) -> Message | None:
+    """The first line is a header. A story is taken up again after any silence, so times are not read."""
+    return _said(0, item["name"], as_text(item["mes"]), not item.get("is_system")) if "mes" in item else None
+
+
+def _nested(events: Events, opening: str) -> Iterator[tuple[dict[str, Any], Any]]:
+    """Each of a chat's `messages`, with the fields before them. Telegram lists an account's `chats`."""
+    chat: dict[str, Any] = {}
+    items = (("", *event) for event in events.until("end_array"))
+    for key, event, value in events.members() if opening == "start_map" else items:
+        if key == "messages" and event == "start_array":
+            yield from ((chat, item) for item in events.items())
+        elif key in ("", "chats", "left_chats", "list") and event.startswith("start_"):
+            yield from _nested(events, event)
+        else:
+            chat[key] = events.built(event, value)
+
+
+def _items(document: Document, reject: Callable[[str, int], None]) -> Iterator[tuple[dict[str, Any], Any]]:
+    if not re.search(r'"messages"\s*:\s*\[', document.opening):
+        chat: dict[str, Any] = {}
+        yield from ((chat, record.value) for record in json_records(document, reject))
+        return
+    with streamed(document) as events:
+        for opening, _ in events.events:
+            yield from _nested(events, opening)
+
+
+class Messenger(NamedTuple):
+    schemas: list[set[str]]
+    """A message has all the keys of one of these."""
+    message: Callable[[Any, Reading], Message | None]
+
+    def matches(self, document: Document, options: CorpusOptions) -> bool:
+        present = [keys for keys in self.schemas if all(f'"{key}"' in document.opening for key in keys)]
+        first = islice(_items(document, lambda *_: None), 20 if present and is_json(document) else 0)
+        with suppress(BodebError):  # The general reader forgives more, or says what is wrong.
+            return any(
+                isinstance(item, dict) and item.keys() >= keys for _, item in first for keys in present
+            )
+        return False
+
+    def read(self, document: Document, reading: Reading) -> Iterator[Draft]:
+        """Nothing yet: a chat's messages wait in the backlog until every file is read."""
+        stem, chats, last = _PART_OF_A_CHAT.sub("", document.name), 0, None
+        # A Slack channel called `dev` is not a split.
+        split = reading.split if self.message is not _slack else None
+        for at, (chat, item) in enumerate(_items(document, reading.reject), 1):
+            chats, last = chats + (chat is not last), chat
+            try:
+                message = self.message(item, reading)
+            except (LookupError, TypeError, AttributeError, ValueError):
+                reading.reject("damaged messages", f"message {at}")
+                continue
+            reading.rows_read += 1
+            if message and message.aside:
+                reading.note(message.aside, f"message {at}")
+            elif message:
+                source = document.name, as_text(chat.get("id")), split
+                key = ascii((stem, chats, message.thread))
+                reading.backlog.add(key, (source, *message._replace(place=f"message {at}")), message.time)
+        return iter(())
+
+
+MESSENGERS = {
+    "telegram": Messenger(
+        [{"type", "text", "from", "date"}, {"type", "text", "date_unixtime"}, {"type", "text", "actor_id"}],
+        _telegram,
+    ),
+    "messenger": Messenger(
+        [{"sender_name", "timestamp_ms"}, {"senderName", "timestamp", "isUnsent"}], _messenger
+    ),
+    "discord": Messenger([{"id", "type", "timestamp", "author", "content"}], _discord),
+    "slack": Messenger([{"type", "ts", "text"}, {"id", "name", "profile"}], _slack),
+    "sillytavern": Messenger([{"name", "is_user", "mes"}], _sillytavern),
+}

@@ -1,0 +1,70 @@
+"""WebVTT, SubRip and SubStation subtitles. Meetings' captions name their speakers; films' seldom do."""
+
+import html
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from bodeb.corpus.encoding import Document, UnknownFormat
+from bodeb.corpus.logs import Message, conversations
+from bodeb.corpus.options import CorpusOptions
+from bodeb.corpus.reading import Draft, Reading
+from bodeb.corpus.transcripts import split_label
+
+_TIMING = re.compile(r"\s*((?:\d+:)?\d\d?:\d\d?)[.,]\d+\s*-->")
+_SUBSTATION = re.compile(r"Dialogue: ?[^,]*,([\d:]+)[.\d]*,[^,]*,[^,]*,([^,]*),(?:[^,]*,){4}(.*)")
+_VOICE = re.compile(r"\s*<v(?:\.[\w.-]+)? ([^>]+)>")
+_NOT_SPOKEN = re.compile(r"<[^<>]*>|\{\\[^{}]*\}|\[[^\[\]]*\]|♪[^♪]*♪?|^\s*\([^()]*\)")
+_SCENE_BREAK = 20
+"""Seconds between the starts of two cues, where speakers are not named."""
+
+
+def matches(document: Document, options: CorpusOptions) -> bool:
+    head = document.head
+    return head[0].startswith(("WEBVTT", "[Script Info]")) or any(map(_TIMING.match, head[:4]))
+
+
+def _lines(document: Document) -> Iterator[Message]:
+    """Each line of each cue, with the speaker that it names, if any."""
+    clock = ""
+    for number, line in document.lines():
+        name = ""
+        if found := _SUBSTATION.match(line):
+            clock, name, line = found[1], found[2], found[3].replace("\\N", " ")
+        elif (timing := _TIMING.match(line)) or not line.strip() or not clock:
+            clock = timing[1] if timing else ""
+            continue
+        text = html.unescape(_NOT_SPOKEN.sub("", line)).strip()
+        if voice := _VOICE.match(line):
+            name = voice[1]
+        elif not name and (labelled := split_label(text)):
+            name, text = str(labelled.speaker), labelled.text
+        time = sum(int(part) * 60**power for power, part in enumerate(reversed(clock.split(":"))))
+        yield Message(time, name, text, "" if text else "sounds and songs left out", place=number)
+        clock = "" if found else clock
+
+
+def _attributed(lines: list[Message], are_named: bool) -> Iterator[Message]:
+    """A speaker goes on until the next name or, with no names, until a dash or a finished cue."""
+    last = Message(-1, "", "")
+    for line in lines:
+        if not are_named and line.text:
+            ends = line.time != last.time and re.search(r"(?<!\.\.)[.?!。？！][\"”]?$", last.text)
+            changes = ends or line.text.startswith("-") or not last.speaker
+            speaker = "BA"[last.speaker != "A"] if changes else last.speaker
+            line = line._replace(speaker=speaker, text=line.text.lstrip("- "), silence=_SCENE_BREAK)
+        line = line._replace(speaker=line.speaker or last.speaker or "unnamed")
+        last = line if line.text else last
+        yield line
+
+
+def read(document: Document, reading: Reading) -> Iterator[Draft]:
+    lines = list(_lines(document))
+    cues = [any(line.speaker for line in cue) for _, cue in groupby(lines, key=lambda line: line.time)]
+    are_named = 3 * sum(cues) >= len(cues)
+    if not (are_named or reading.options.format):
+        raise UnknownFormat(
+            f"{document.name} holds subtitles that do not say who speaks, so where a turn ends is a guess. "
+            "Pass --format subtitles to start a turn at each dash, and after each cue that ends a sentence."
+        )
+    return conversations(_attributed(lines, are_named), reading)

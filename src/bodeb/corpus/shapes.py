@@ -1,0 +1,112 @@
+"""Records that are known by their keys, wherever they are found: in an export, on the Hub or in a list."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from bodeb.corpus.questions import asked
+from bodeb.corpus.reading import NOTICE, REASONING, REJECTED, TOOL, Turn
+from bodeb.corpus.turns import Unreadable, as_text, spoken
+
+_CITATION = re.compile(" ?(?:\ue200.*?\ue201|【[^】]*†[^】]*】)")
+
+Conversations = Iterator[tuple[str, list[Turn]]]
+"""Each one's id and turns."""
+
+
+class Shape(NamedTuple):
+    name: str
+    keys: set[str]
+    read: Callable[[Any], Conversations]
+
+    def conversations(self, record: Mapping[str, Any]) -> Conversations:
+        try:
+            yield from self.read(record)
+        except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
+            raise Unreadable(f"damaged {self.name} records") from None
+
+
+def _kept_branch(nodes: dict[str, Any], last: str | None, parent: str) -> tuple[list[Any], list[Turn]]:
+    """The path to the last message, and an aside for each one that was regenerated or edited away."""
+    rest, path = dict(nodes), []
+    while last in rest:
+        path.append(rest.pop(last))
+        last = path[-1].get(parent)
+    return path[::-1], [Turn(None, "", aside=REJECTED)] * len(rest)
+
+
+def _chatgpt(record: Any) -> Conversations:
+    last = record.get("current_node") or list(record["mapping"])[-1]
+    path, turns = _kept_branch(record["mapping"], last, "parent")
+    for message in filter(None, (node.get("message") for node in path)):
+        role, content = message["author"]["role"], message["content"]
+        if content.get("content_type") in ("thoughts", "reasoning_recap"):
+            turns.append(Turn(role, "", aside=REASONING))
+        elif role == "tool" or (message.get("recipient") or "all") != "all":
+            turns.append(Turn(role, "", aside=TOOL))
+        elif not (message.get("metadata") or {}).get("is_visually_hidden_from_conversation"):
+            said = spoken(role, content.get("parts") or [])
+            turns += [turn._replace(text=_CITATION.sub("", turn.text)) for turn in said]
+    yield as_text(record.get("conversation_id") or record.get("id")), turns
+
+
+def _claude(record: Any) -> Conversations:
+    messages = record["chat_messages"]
+    turns: list[Turn] = []
+    if any(message.get("parent_message_uuid") for message in messages):
+        last = record.get("current_leaf_message_uuid") or messages[-1]["uuid"]
+        messages, turns = _kept_branch({each["uuid"]: each for each in messages}, last, "parent_message_uuid")
+    for message in messages:
+        # `text` also holds the reasoning, and a placeholder for each tool call.
+        parts = spoken(message["sender"], message.get("content") or [])
+        turns += (
+            parts if parts[0].aside or not message.get("text") else spoken(message["sender"], message["text"])
+        )
+    yield "chat_messages", turns  # Ids are in the fingerprint, and stored models were trained with this one.
+
+
+def _open_assistant(record: Any) -> Conversations:
+    def branches(node: Any, above: list[Turn]) -> Iterator[list[Turn]]:
+        path = [*above, Turn(node["role"], as_text(node["text"]))]
+        replies = [reply for reply in node.get("replies") or () if not reply.get("deleted")]
+        for reply in replies:
+            yield from branches(reply, path)
+            path = [turn._replace(scored=False) for turn in path]  # A shared turn is scored once.
+        if not replies:
+            yield path
+
+    return ((as_text(record["message_tree_id"]), turns) for turns in branches(record["prompt"], []))
+
+
+def _abcd(record: Any) -> Conversations:
+    turns = [
+        Turn(str(who), as_text(text), aside=NOTICE * (who == "action")) for who, text in record["original"]
+    ]
+    yield as_text(record["convo_id"]), turns
+
+
+def _squad(record: Any) -> Conversations:
+    for item in record["qas"]:
+        yield as_text(item.get("id")), list(asked([(item["question"], item["answers"])], record["context"]))
+
+
+def _coqa(record: Any) -> Conversations:
+    people = [record["answers"], *(record.get("additional_answers") or {}).values()]
+    if isinstance(people[0], Mapping):  # As the Hub has it.
+        exchanges = list(zip(record["questions"], people[0]["input_text"], strict=True))
+    else:
+        rows = (
+            [item["input_text"] for item in row] for row in zip(record["questions"], *people, strict=True)
+        )
+        exchanges = [(question, answers) for question, *answers in rows]
+    yield as_text(record.get("id")), list(asked(exchanges, record["story"]))
+
+
+SHAPES = (
+    Shape("ChatGPT export", {"mapping", "title"}, _chatgpt),
+    Shape("Claude export", {"chat_messages", "uuid"}, _claude),
+    Shape("OpenAssistant trees", {"message_tree_id", "prompt"}, _open_assistant),
+    Shape("ABCD", {"convo_id", "original"}, _abcd),
+    Shape("SQuAD", {"context", "qas"}, _squad),
+    Shape("CoQA", {"story", "questions", "answers"}, _coqa),
+)

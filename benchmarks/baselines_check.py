@@ -23,13 +23,13 @@ from bodeb.models.baselines.bound import bound
 from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.folder import read_card
 from bodeb.models.methods import METHODS
-from bodeb.models.processes import Processes
 from bodeb.models.rendering import Conversation, Renderer
 from bodeb.models.windows import fit_prompt
 from bodeb.support.files import write_text
-from bodeb.training.baseline_subject import BaselineSubject
 from bodeb.training.hardware import Hardware
+from bodeb.training.run_settings import resolve
 from bodeb.training.settings import TrainingSettings
+from bodeb.training.start import objective_of, tokenizer_and_limit
 from bodeb.training.tokens import TokenStore, tokenise
 
 LONGEST_REPLY, REPLIES_A_PASS = 32, 32
@@ -93,24 +93,21 @@ def unigram_nll(store: TokenStore, size: int, replies: list[list[int]]) -> float
 
 
 def measure(corpus: Corpus, folder: Path, flags: dict[str, Any]) -> dict[str, Any]:
-    own = {key: value for key, value in flags.items() if key in BaselineSettings.model_fields}
-    subject = BaselineSubject(
-        TrainingSettings(**{key: flags[key] for key in flags.keys() - own}), BaselineSettings(**own)
-    )
-    tokenizer, limit = subject.open(corpus, None)
-    renderer, processes = Renderer(tokenizer, "eos"), Processes(flags["device"])
+    run = resolve(TrainingSettings.taken_from(flags), None, BaselineSettings.taken_from(flags))
+    tokenizer, limit = tokenizer_and_limit(run, corpus, None)
+    renderer, hardware = Renderer(tokenizer, "eos"), Hardware(run.training)
     store = tokenise(corpus, "train", renderer, limit, None)
     prompts, replies = held_out(
         corpus, 1000 if METHODS[flags["method"]].from_scratch else 48, renderer, limit
     )
     tokens = sum(map(len, replies))
-    untrained: Any = subject.trainee(store, processes, Hardware.of(subject.settings, processes.device))
-    start = each_nll(untrained.network, prompts, replies)
+    untrained: Any = objective_of(run, tokenizer, limit, store, hardware)
+    start = each_nll(untrained.module, prompts, replies)
     del untrained
 
     card = read_card(folder)
     assert card
-    network: Any = baselines.load(folder, card, processes.device)
+    network: Any = baselines.load(folder, card, hardware.device)
     final = each_nll(network, prompts, replies)
     # Half the sample away, a context is from another dialogue.
     shuffled = each_nll(network, prompts[len(prompts) // 2 :] + prompts[: len(prompts) // 2], replies)

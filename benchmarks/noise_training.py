@@ -21,7 +21,7 @@ from bodeb.bayes.posterior import RHO_SUFFIX
 from bodeb.bayes.priors import Gaussian
 from bodeb.engine.decoder import Decoder
 from bodeb.models.folder import SCALES
-from bodeb.training.learner import Learner
+from bodeb.training.trainer import Trainer
 
 _FROM_DRAWS = Decoder(repeat_penalty=2.0, length_bonus=0.5, candidates=1)
 
@@ -49,18 +49,18 @@ VARIANTS = {
 def _training_as(variant: Variant) -> Iterator[None]:
     """Neither change is in the product, so they are patched in."""
 
-    class WithOwnRate(Learner):
+    class WithOwnRate(Trainer):
         def __init__(self, *arguments: Any) -> None:
             super().__init__(*arguments)
             scales = [p for name, p in self.trained.items() if name.endswith(RHO_SUFFIX)]
-            undecayed = self._optimiser.param_groups[1]
+            undecayed = next(group for group in self.optimiser.param_groups if not group["weight_decay"])
             undecayed["params"] = [p for p in undecayed["params"] if all(p is not rho for rho in scales)]
-            self._optimiser.add_param_group({"params": scales, "weight_decay": 0.0})
-            own = self._optimiser.param_groups[-1]
-            self._optimiser.register_step_pre_hook(lambda *_: own.update(lr=own["lr"] * variant.rho_rate))
+            self.optimiser.add_param_group({**undecayed, "params": scales})
+            own = self.optimiser.param_groups[-1]
+            self.optimiser.register_step_pre_hook(lambda *_: own.update(lr=own["lr"] * variant.rho_rate))
 
     with ExitStack() as patches:
-        patches.enter_context(patch("bodeb.training.subject.Learner", WithOwnRate))
+        patches.enter_context(patch("bodeb.training.train.Trainer", WithOwnRate))
         if variant.prior:
             patches.enter_context(
                 patch("bodeb.bayes.posterior.make_prior", return_value=Gaussian(variant.prior))

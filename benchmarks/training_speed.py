@@ -20,12 +20,14 @@ from transformers import AutoModelForCausalLM
 from bodeb.corpus import open_corpus
 from bodeb.models.methods import settings_for
 from bodeb.models.pretrained import load_config, load_network, load_tokenizer
-from bodeb.models.processes import Processes
 from bodeb.models.rendering import Renderer
 from bodeb.training.batches import by_tokens
-from bodeb.training.learner import Learner, scored_tokens
+from bodeb.training.hardware import Hardware
+from bodeb.training.language_objective import LanguageObjective, scored_tokens
+from bodeb.training.objective import Stage
 from bodeb.training.settings import TrainingSettings
 from bodeb.training.tokens import Sequence, reply_starts, tokenise
+from bodeb.training.trainer import Trainer
 
 RATE, PAIRS_AN_UPDATE = 1e-5, 16
 
@@ -45,11 +47,13 @@ class Bench:
     def ours(self, method: str, updates: list[list[Sequence]]) -> Callable[[int], int]:
         settings = TrainingSettings(method=method, device=self.options.device, dtype=self.options.dtype)
         stock = load_network(self.folder, torch.float32)
-        learner = Learner(stock, settings, settings_for(method, None), Processes(settings.device))
-        learner.update(self.warm_up(updates), 0, RATE, 1e-6)
+        hardware = Hardware(settings)
+        objective = LanguageObjective(stock, settings, settings_for(method, None), hardware, kl_weight=1e-6)
+        trainer = Trainer(objective, settings, hardware)
+        trainer.update(self.warm_up(updates), Stage(0, RATE))
 
         def run(n: int) -> int:
-            learner.update(updates[n], n + 1, RATE, 1e-6)
+            trainer.update(updates[n], Stage(n + 1, RATE))
             return scored_tokens(updates[n])
 
         return run

@@ -9,7 +9,7 @@ import torch
 
 import bodeb
 from bodeb.models.methods import METHODS
-from bodeb.training.baseline_learner import BaselineLearner
+from bodeb.training.trainer import Trainer
 
 BASELINES = [(name, {}) for name, method in METHODS.items() if method.baseline] + [
     ("ua-cvae", {"variant": "c"})
@@ -47,15 +47,15 @@ def test_an_interrupted_run_resumes_to_the_same_model_through_every_phase(
         settings["pretraining"] = 0.5
     whole = bodeb.train(corpus, tmp_path / "whole", **settings)
 
-    learn, taken = BaselineLearner.learn, []
+    update, taken = Trainer.update, []
 
     def interrupted(self, sequences, stage):
         taken.append(stage.step)
         if stage.step in (1, 2):
             signal.raise_signal(signal.SIGINT)
-        return learn(self, sequences, stage)
+        return update(self, sequences, stage)
 
-    monkeypatch.setattr(BaselineLearner, "learn", interrupted)
+    monkeypatch.setattr(Trainer, "update", interrupted)
     for _ in range(2):  # between the phases, and within the second
         with pytest.raises(KeyboardInterrupt):
             bodeb.train(corpus, tmp_path / "broken", **settings)

@@ -18,20 +18,21 @@ from bodeb.models.baselines.batch import replies
 from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.baselines.vocabulary import END, UNKNOWN, corpus_tokenizer
 from bodeb.models.methods import METHODS
-from bodeb.models.processes import Processes
 from bodeb.models.rendering import Renderer
-from bodeb.training.baseline_learner import BaselineLearner
+from bodeb.training.baseline_objective import BaselineObjective
 from bodeb.training.hardware import Hardware
+from bodeb.training.objective import Stage
 from bodeb.training.settings import TrainingSettings
 from bodeb.training.tokens import Sequence, tokenise
-from bodeb.training.trainee import Stage
+from bodeb.training.trainer import Trainer
 
 BRIEF = {"width": 16, "max_steps": 2, "batch_replies": 4, "validation_tokens": 50}
 
 
-def learner(network, **settings):
-    settings, processes = TrainingSettings(weight_decay=0, **settings), Processes("cpu")
-    return BaselineLearner(network, settings, processes, Hardware.of(settings, processes.device))
+def trainer(network, **settings):
+    settings = TrainingSettings(weight_decay=0, device="cpu", **settings)
+    hardware = Hardware(settings)
+    return Trainer(BaselineObjective(network, hardware), settings, hardware)
 
 
 def sequences():
@@ -114,7 +115,7 @@ def test_the_vocabularies_give_back_natural_text():
 def test_every_scored_token_is_read_once_even_where_windows_cut_turns(build, sample, method):
     store = tokenise(open_corpus(sample), "validation", Renderer(tiny.tokenizer()), 16, None)
     windows = [store[i] for i in range(len(store))]
-    passes = learner(build(method), micro_batch_tokens=300)._passes(windows, 0, 1)
+    passes = trainer(build(method), micro_batch_tokens=300).objective.passes(windows)
     read = [token for one in passes for reply in replies(one.histories) for token in reply]
     assert sorted(read) == sorted(token for window in windows for token in window.ids[window.scored])
 
@@ -123,7 +124,7 @@ def test_every_scored_token_is_read_once_even_where_windows_cut_turns(build, sam
 def test_passes_add_up_to_the_whole_update_s_gradient(build, method):
     found = []
     for tokens in (1, 1000):
-        one = learner(build(method), micro_batch_tokens=tokens)
+        one = trainer(build(method), micro_batch_tokens=tokens)
         measures = one.accumulate(sequences(), Stage(0, 0.0, "likelihood", 0, 0.0))
         found.append((measures["nll"], [p.grad for p in one.trained.values()]))
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
@@ -131,10 +132,10 @@ def test_passes_add_up_to_the_whole_update_s_gradient(build, method):
 
 @pytest.mark.parametrize("method", ["hredgan-u", "aboots-w", "daim"])
 def test_the_discriminator_moves_only_in_its_own_phase(build, method):
-    one = learner(build(method))
+    one = trainer(build(method))
     for phase in ("pretraining", "adversarial"):
         before = {name: weight.clone() for name, weight in one.weights().items()}
-        one.learn(sequences(), Stage(0, 0.01, phase, 0, 0.0))
+        one.update(sequences(), Stage(0, 0.01, phase, 0, 0.0))
         moved = {name for name, weight in one.weights().items() if not torch.equal(weight, before[name])}
         assert moved == {name for name in before if phase == "adversarial" or "discriminator" not in name}
 
@@ -142,7 +143,7 @@ def test_the_discriminator_moves_only_in_its_own_phase(build, method):
 @pytest.mark.parametrize("method", ["ua-cvae", "svt", "vhred", "aboots-u", "daim"])
 def test_bfloat16_gives_nearly_the_same_loss(build, method):
     stage = Stage(0, 0.0, class_of(method).phase, 0, 0.0)
-    half, full = (learner(build(method), dtype=d).learn(sequences(), stage) for d in ("bfloat16", "float32"))
+    half, full = (trainer(build(method), dtype=d).update(sequences(), stage) for d in ("bfloat16", "float32"))
     assert half["nll"] == pytest.approx(full["nll"], rel=0.02)
     assert half["nll"] != full["nll"]
 
@@ -151,9 +152,9 @@ def test_a_collapsed_latent_shows_in_the_log(build):
     network = build("vhred")
     network.posterior.out.weight.data[:3] *= 300
     network.posterior.out.weight.data[3:] = network.prior.out.weight.data[:] = 0
-    assert learner(network).validate(sequences(), "latent")["active_units"] == 3
+    assert trainer(network).objective.validate(sequences(), "latent")["active_units"] == 3
     network.posterior.out.weight.data[:] = 0
-    measures = learner(network).validate(sequences(), "latent")
+    measures = trainer(network).objective.validate(sequences(), "latent")
     assert measures["active_units"] == measures["kl"] == 0
 
 
@@ -166,6 +167,6 @@ def test_the_published_sizes_fit_together(method):
     own = BaselineSettings(
         size="paper", **{k: v for k, v in preset.flags.items() if k in METHODS[method].takes}
     )
-    one = learner(kind(preset.shape.model_copy(update={"widths": widths, "vocabulary": 40}), own))
+    one = trainer(kind(preset.shape.model_copy(update={"widths": widths, "vocabulary": 40}), own))
     stage = Stage(0, preset.flags["learning_rate"], kind.phase, 0, 0.0)
-    assert one.learn(sequences(), stage)["nll"] > one.learn(sequences(), stage)["nll"]
+    assert one.update(sequences(), stage)["nll"] > one.update(sequences(), stage)["nll"]

@@ -20,7 +20,7 @@ from bodeb.scoring.replies import read_replies
 from bodeb.serving.rating.plan import CRITERIA, Showing, make_plan
 from bodeb.serving.rating.store import Store
 from bodeb.serving.settings import SampleSettings
-from bodeb.training.learner import Learner
+from bodeb.training.trainer import Trainer
 
 SHORT = {"max_steps": 3, "validate_every": 1, "device": "cpu"}
 TRAINING = {**SHORT, "base": "base", "batch_tokens": 100, "alpha": 0.4}
@@ -47,14 +47,14 @@ def write_models():
         with patch.multiple(coherence, **judges):
             bodeb.calibrate("calibrated", "chats", limit=6, trials=2, max_new_tokens=5)
     Path("calibrated/calibration.svg").unlink()
-    update = Learner.update
+    update = Trainer.update
 
-    def fail_at_the_third(self, sequences, step, *rest):
-        if step == 2:
+    def fail_at_the_third(self, sequences, stage):
+        if stage.step == 2:
             raise KeyboardInterrupt
-        return update(self, sequences, step, *rest)
+        return update(self, sequences, stage)
 
-    with patch.object(Learner, "update", fail_at_the_third), contextlib.suppress(KeyboardInterrupt):
+    with patch.object(Trainer, "update", fail_at_the_third), contextlib.suppress(KeyboardInterrupt):
         bodeb.train("chats", "unfinished", **TRAINING)
 
 

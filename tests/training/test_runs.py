@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import bodeb
 from bodeb import BodebError
 from bodeb.models.pretrained import scratch_config
-from bodeb.training.learner import Learner
+from bodeb.training.trainer import Trainer
 
 BOTH = pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 SHORT = {"max_steps": 6, "batch_tokens": 200, "validate_every": 2, "validation_tokens": 300, "device": "cpu"}
@@ -31,14 +31,14 @@ def card_of(folder):
 
 
 def before_update(monkeypatch, number, action):
-    update = Learner.update
+    update = Trainer.update
 
-    def patched(self, sequences, step, *rest):
-        if step == number:
-            action(self)
-        return update(self, sequences, step, *rest)
+    def patched(self, sequences, stage):
+        if stage.step == number:
+            action(self.objective.module)
+        return update(self, sequences, stage)
 
-    monkeypatch.setattr(Learner, "update", patched)
+    monkeypatch.setattr(Trainer, "update", patched)
 
 
 def flags(settings):
@@ -104,7 +104,7 @@ def test_bfloat16_trains_and_still_draws(tmp_path, base, sample, lora):
 def test_the_best_model_is_kept_not_the_last(tmp_path, base, sample, monkeypatch):
     settings = {**SHORT, "base": base("gpt2"), "cooldown": 0, "learning_rate": 0.003}
     bodeb.train(sample, tmp_path / "four", **settings | {"max_steps": 4})
-    before_update(monkeypatch, 4, lambda learner: learner.network.stock.lm_head.weight.data.mul_(5))
+    before_update(monkeypatch, 4, lambda stock: stock.lm_head.weight.data.mul_(5))
     bodeb.train(sample, tmp_path / "six", **settings)
     assert card_of(tmp_path / "six")["training"]["best"]["step"] == 4
     tiny.assert_same_weights(tmp_path / "four", tmp_path / "six")
@@ -163,7 +163,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tmp_path,
     settings = {**SHORT, "base": base("gpt2")}
     bodeb.train(sample, tmp_path / "whole", **settings)
     with monkeypatch.context() as patch:
-        before_update(patch, 3, lambda learner: learner.network.stock.lm_head.weight.data.fill_(math.nan))
+        before_update(patch, 3, lambda stock: stock.lm_head.weight.data.fill_(math.nan))
         with pytest.raises(BodebError, match=r"not finite at step 4\. The checkpoint of step 2 is kept"):
             bodeb.train(sample, tmp_path / "broken", **settings)
     bodeb.train(sample, tmp_path / "broken", **settings)

@@ -13,14 +13,16 @@ from torch.nn.functional import softplus
 from bodeb.bayes.settings import BayesSettings
 from bodeb.corpus import open_corpus
 from bodeb.models.methods import settings_for
-from bodeb.models.processes import Processes
 from bodeb.models.rendering import Renderer
 from bodeb.training import batches
-from bodeb.training.learner import Learner
+from bodeb.training.hardware import Hardware
+from bodeb.training.language_objective import LanguageObjective, kl_weight
+from bodeb.training.objective import Stage
 from bodeb.training.progress import Progress
 from bodeb.training.settings import TrainingSettings
-from bodeb.training.subject import kl_weight
+from bodeb.training.start import set_dropout
 from bodeb.training.tokens import tokenise
+from bodeb.training.trainer import Trainer
 
 RENDERER = Renderer(tiny.tokenizer())
 REPLIES = Counter(turn for turns in tiny.dialogues() for turn in turns[1:])
@@ -31,13 +33,18 @@ def store(sample):
     return tokenise(open_corpus(sample), "train", RENDERER, 512, None)
 
 
-def learner(architecture, method="bodeb-m", bayes=None, **settings):
-    settings = TrainingSettings(method=method, dropout=0, device="cpu", **settings)
-    return Learner(tiny.network(architecture), settings, settings_for(method, bayes), Processes("cpu"))
+def trainer(architecture, method="bodeb-m", bayes=None, device="cpu", **settings):
+    settings, stock = TrainingSettings(method=method, device=device, **settings), tiny.network(architecture)
+    set_dropout(stock, 0.0)
+    hardware = Hardware(settings)
+    return Trainer(
+        LanguageObjective(stock, settings, settings_for(method, bayes), hardware), settings, hardware
+    )
 
 
 def gradients(one, sequences, weight):
-    one.accumulate(sequences, 0, weight)
+    one.objective.kl_weight = weight
+    one.accumulate(sequences, Stage(0, 0.0))
     return {name: p.grad.clone() for name, p in one.trained.items()}
 
 
@@ -104,18 +111,18 @@ def test_the_token_cache_is_reused_only_for_the_same_text_and_tokenizer(sample, 
 @pytest.mark.parametrize("lora", [{}, {"lora_rank": 2}])
 def test_accumulation_and_recomputation_leave_the_gradient_unchanged(store, architecture, lora):
     sequences = [store[i] for i in range(8) if len(store[i].ids) <= 128]
-    whole = gradients(learner(architecture, **lora), sequences, 0.01)
+    whole = gradients(trainer(architecture, **lora), sequences, 0.01)
     for other in ({"micro_batch_tokens": 1}, {"micro_batch_tokens": 300, "activation_checkpointing": True}):
-        torch.testing.assert_close(gradients(learner(architecture, **lora, **other), sequences, 0.01), whole)
+        torch.testing.assert_close(gradients(trainer(architecture, **lora, **other), sequences, 0.01), whole)
 
 
 @pytest.mark.parametrize(("scaling", "reduce"), [("elbo", torch.sum), ("tensor-mean", torch.mean)])
 def test_the_kl_enters_the_gradient_once_at_its_weight(store, scaling, reduce):
     one, sequences = (
-        learner("gpt2", "moped", BayesSettings(kl_scaling=scaling), micro_batch_tokens=1),
+        trainer("gpt2", "moped", BayesSettings(kl_scaling=scaling), micro_batch_tokens=1),
         [store[0], store[1]],
     )
-    layer = one.network.blocks[1].mlp.c_fc
+    layer = one.objective.network.blocks[1].mlp.c_fc
     centre = layer.weight.detach().clone()
     layer.weight.data += 0.3
     kl = reduce(kl_divergence(Normal(layer.weight, softplus(layer.weight_rho)), Normal(centre, 1.0)))
@@ -129,12 +136,12 @@ def test_the_kl_enters_the_gradient_once_at_its_weight(store, scaling, reduce):
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 def test_an_adapter_s_kl_gradient_is_that_of_the_whole_kl(store, architecture):
-    one = learner(architecture, "moped", BayesSettings(kl_scaling="elbo"), lora_rank=2)
+    one = trainer(architecture, "moped", BayesSettings(kl_scaling="elbo"), lora_rank=2)
     for parameter in one.trained.values():
         parameter.data.normal_(0, 0.1)
     changes = [
-        one.network.stock.get_submodule(name[:-7]).get_delta_weight("default")
-        for name in one._adapters.factors
+        one.objective.network.stock.get_submodule(name[:-7]).get_delta_weight("default")
+        for name in one.objective._adapters.factors
     ]
     expected = torch.autograd.grad(
         sum(change.square().sum() / 2 for change in changes), list(one.trained.values())
@@ -157,9 +164,9 @@ def test_the_elbo_spreads_the_kl_over_the_corpus_s_scored_tokens(store):
 def test_weight_decay_leaves_rho_alone(store):
     after = []
     for decay in (0.0, 50.0):
-        one = learner("gpt2", weight_decay=decay)
-        one.update([store[0]], 0, 0.01, 0.0)
-        after.append(one.network.blocks[0].mlp.c_fc)
+        one = trainer("gpt2", weight_decay=decay)
+        one.update([store[0]], Stage(0, 0.01))
+        after.append(one.objective.network.blocks[0].mlp.c_fc)
     assert torch.equal(after[0].weight_rho, after[1].weight_rho)
     assert not torch.allclose(after[0].weight, after[1].weight)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from bodeb.bayes.linear import Layer, is_linear
@@ -26,6 +27,11 @@ class Site:
     position: float
     """The paper's `pos`: 1 in the first block."""
     blocks: int
+
+    @property
+    def means(self) -> dict[str, Tensor]:
+        """Its "weight", and its "bias" if it has one."""
+        return {kind: mean for kind in ("weight", "bias") if (mean := getattr(self.layer, kind)) is not None}
 
 
 def _block_of(name: str) -> int | None:

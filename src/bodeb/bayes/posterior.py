@@ -65,8 +65,7 @@ class Posterior:
                     prior,
                     1.0 if settings.kl_scaling == "elbo" else 1 / mean.numel(),
                 )
-                for kind in ("weight", "bias")
-                if (mean := getattr(site.layer, kind)) is not None
+                for kind, mean in site.means.items()
             ]
             self._gaussians += own
             site.layer.forward = partial(self._forward, site.layer, own)

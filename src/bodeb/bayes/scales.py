@@ -5,8 +5,11 @@ The file has one entry for each Gaussian parameter P of the network:
   `P.ratio`  one number: sigma = ratio * |P|.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -33,26 +36,41 @@ class StoredScales:
 
     path: Path
 
-    def _read(self, key: str | None = None) -> tuple[list[str], Tensor | None]:
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
         try:
             with safe_open(self.path, framework="pt") as file:
-                keys = file.keys()
-                return keys, file.get_tensor(key) if key in keys else None
+                yield file
         except (SafetensorError, OSError) as error:
-            raise BodebError(
-                f"{self.path}: the scales cannot be read ({error}). Copy the whole model folder again."
-            ) from None
+            raise self._damaged(f"the scales cannot be read ({error})") from None
+
+    def _damaged(self, fault: str) -> BodebError:
+        return BodebError(f"{self.path}: {fault}. Copy the whole model folder again.")
 
     def parameter_names(self) -> set[str]:
-        return {key.rpartition(".")[0] for key in self._read()[0]}
+        with self._opened() as file:
+            return {key.rpartition(".")[0] for key in file.offset_keys()}
+
+    def require(self, means: dict[str, Tensor]) -> None:
+        """Refuse a file that lacks the scales of any of these parameters, or has others."""
+        with self._opened() as file:
+            shapes = {key: file.get_slice(key).get_shape() for key in file.offset_keys()}
+        for name, mean in means.items():
+            key, shape = (
+                (f"{name}.ratio", []) if f"{name}.ratio" in shapes else (f"{name}.rho", [*mean.shape])
+            )
+            if shapes.pop(key, None) != shape:
+                raise self._damaged(f"the scales of {name} are missing, or do not fit the weights")
+        for key in shapes:
+            raise self._damaged(f"it has {key}, which is no Gaussian parameter of this model")
 
     def sigma(self, name: str, mean: Tensor) -> Tensor:
         """float32, on the CPU."""
-        if (ratio := self._read(f"{name}.ratio")[1]) is not None:
-            return relative_sigma(mean.cpu(), ratio.item())
-        rho = self._read(f"{name}.rho")[1]
-        if rho is None or rho.shape != mean.shape:
-            raise BodebError(
-                f"{self.path}: {name} does not fit the weights. Copy the whole model folder again."
-            )
-        return torch.nn.functional.softplus(rho)
+        with self._opened() as file:
+            if f"{name}.ratio" in file.offset_keys():
+                sigma = relative_sigma(mean.cpu(), file.get_tensor(f"{name}.ratio").item())
+            else:
+                sigma = torch.nn.functional.softplus(file.get_tensor(f"{name}.rho"))
+        if not sigma.sum().isfinite():
+            raise self._damaged(f"the scales of {name} are not finite")
+        return sigma

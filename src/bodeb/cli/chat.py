@@ -4,20 +4,22 @@ import contextlib
 import secrets
 import sys
 from collections.abc import Iterable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from bodeb.engine.settings import DecodingSettings, LoadingSettings
-from bodeb.replying.messages import Token
 from bodeb.support.errors import BodebError
 from bodeb.support.terminal import printable, stderr, stdout
+
+if TYPE_CHECKING:
+    from bodeb.replying.messages import Token
 
 _HELP = "/again gives another reply, /reset starts over, /quit leaves. Start with // to send a slash."
 _SHADES = ((0.85, "underline red"), (0.6, "yellow"))
 
 
-def _show(pieces: Iterable[Token], label: str) -> None:
+def _show(pieces: Iterable["Token"], label: str) -> None:
     print(label, end="", flush=True)
     try:
         for piece in pieces:
@@ -89,6 +91,8 @@ def chat(
                 )
             session.last = None
         except BodebError as error:
+            if not you and message.lower() != "/again":  # a script must not take a missing reply for success
+                raise
             stderr.print(printable(str(error)), style="dim")
         except KeyboardInterrupt:
             stderr.print("Stopped; the last reply stands.", style="dim")

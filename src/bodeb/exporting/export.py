@@ -1,7 +1,5 @@
 """Load a model, fix its weights, and save it with the settings that make other runtimes reply as bodeb does."""
 
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +13,12 @@ from bodeb.engine.settings import DecodingSettings
 from bodeb.exporting.readme import readme
 from bodeb.exporting.template import chat_template
 from bodeb.models import pretrained
-from bodeb.models.folder import CARD, CHECKPOINT, SCALES, ModelCard, read_card
+from bodeb.models.folder import CARD, CHECKPOINT, ModelCard, read_card
 from bodeb.models.methods import method_of
 from bodeb.models.rendering import Renderer
+from bodeb.models.saving import claiming, installing, visible_files
+from bodeb.models.stored_scales import open_scales
 from bodeb.support.errors import BodebError
-from bodeb.support.files import exclusive
-from bodeb.support.networks import quietly
 
 
 def export_model(
@@ -34,7 +32,7 @@ def export_model(
         raise BodebError(
             f"{source} has no weight noise to draw from. Leave out --draw, or run `bodeb convert` on it first."
         )
-    with exclusive(out):
+    with claiming(out):
         _check_destination(Path(source), out, overwrite)
         tokenizer = pretrained.load_tokenizer(source)
         renderer = Renderer(tokenizer, card.rendering if card else None)
@@ -44,17 +42,15 @@ def export_model(
             limit = pretrained.choose_context_limit(stock.config, None)
             card = ModelCard(method="none", base=source, rendering=renderer.style, context_limit=limit)
         if draw is not None:
-            _apply_draw(stock, Path(source) / SCALES, card.noise_seed, draw)
+            _apply_draw(stock, open_scales(Path(source), card, stock), card.noise_seed, draw)
         tokenizer.chat_template = chat_template(tokenizer, renderer, card.system)
         stock.generation_config = _greedy_config(stock, renderer, card)
 
-        out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as scratch, quietly():
-            stock.save_pretrained(scratch)
-            tokenizer.save_pretrained(scratch)
+        with installing(out, None) as staged:
+            stock.save_pretrained(staged)
+            tokenizer.save_pretrained(staged)
             text = readme(card, out.resolve().name, draw, is_bayesian)
-            (Path(scratch) / "README.md").write_text(text, encoding="utf-8")
-            _move_into(out, Path(scratch))
+            (staged / "README.md").write_text(text, encoding="utf-8")
     return out
 
 
@@ -71,21 +67,17 @@ def _is_bayesian(source: str, card: ModelCard | None) -> bool:
 
 
 def _check_destination(source: Path, out: Path, overwrite: bool) -> None:
-    if not out.exists():
-        return
-    if not out.is_dir():
-        raise BodebError(f"{out}: this is a file, and a model is a folder. Choose another --out.")
     if (out / CARD).exists() or (out / CHECKPOINT).exists() or (source.exists() and source.samefile(out)):
         raise BodebError(f"{out}: holds a model that an export would destroy. Choose another --out.")
-    others = sorted(path.name for path in out.iterdir() if not path.name.startswith("."))
+    others = visible_files(out)
     if others and not overwrite:
         raise BodebError(
             f"{out}: already holds files, such as {others[0]}. Choose another --out, or pass --overwrite."
         )
 
 
-def _apply_draw(stock: Any, scales: Path, noise_seed: int, seed: int) -> None:
-    draws = Draws(stock, StoredScales(scales))
+def _apply_draw(stock: Any, scales: StoredScales, noise_seed: int, seed: int) -> None:
+    draws = Draws(stock, scales)
     draws.set_noise(noise_seed)
     for name, drawn in draws.dense_parameters(draws.signs([seed])[0]).items():
         layer, _, kind = name.rpartition(".")
@@ -108,14 +100,3 @@ def _greedy_config(stock: Any, renderer: Renderer, card: ModelCard) -> Generatio
         pad_token_id=min(renderer.separators),
         begin_suppress_tokens=unfit.nonzero()[:, 0].tolist(),
     )
-
-
-def _move_into(out: Path, staged: Path) -> None:
-    """`config.json` goes first and comes last, so that a folder that is half replaced does not load."""
-    config = "config.json"
-    for pattern in (config, "model-*-of-*.safetensors", "model.safetensors*"):
-        for stale in out.glob(pattern):
-            stale.unlink()
-    for path in sorted(staged.iterdir(), key=lambda path: path.name == config):
-        shutil.copymode(staged / config, path)  # safetensors makes files that only their owner can read
-        path.replace(out / path.name)

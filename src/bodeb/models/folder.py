@@ -4,26 +4,41 @@
 """
 
 import json
-import os
-import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from bodeb.bayes.settings import BayesSettings
+from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.support.errors import BodebError
-from bodeb.support.files import write_text
 from bodeb.support.settings import describe_invalid
 
 FORMAT_VERSION = 1
 CARD = "bodeb.json"
 SCALES = "posterior.safetensors"
 LATENT = "latent.safetensors"
+LOG = "log.jsonl"
 CHECKPOINT = "bodeb-checkpoint"
 # The `model_type` in the config.json of a baseline that is no Hugging Face model.
 OWN_NETWORK = "bodeb-baseline"
 
 Rendering = Literal["eos", "tabs", "chat"]
+
+
+class _Best(BaseModel, strict=True):
+    step: int
+    perplexity: float
+
+
+class _Training(BaseModel, strict=True):
+    """What is read from a card's `training`."""
+
+    steps: int
+    best: _Best
 
 
 class ModelCard(BaseModel):
@@ -52,44 +67,58 @@ class ModelCard(BaseModel):
         )
 
 
+@contextmanager
+def blaming_the_card(folder: Path, key: str = "") -> Iterator[None]:
+    """For whatever goes wrong in reading the card, or the values under one of its keys."""
+    try:
+        yield
+    except (ValueError, TypeError, BodebError) as error:
+        cause = describe_invalid(error) if isinstance(error, ValidationError) else str(error).rstrip(".")
+        place = ": ".join(filter(None, [str(folder / CARD), key]))
+        raise BodebError(f"{place}: {cause}. Correct the file, or copy the model folder again.") from None
+
+
 def read_card(folder: Path) -> ModelCard | None:
     """None for a model that bodeb did not make."""
     path = folder / CARD
     if not path.is_file():
+        _refuse_what_needs_a_card(folder)
         return None
-    try:
+    with blaming_the_card(folder):
         stored = json.loads(path.read_bytes())
-        version = stored.get("format_version") if isinstance(stored, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise BodebError(f"{path}: format version {version} comes from a newer bodeb. Upgrade bodeb.")
-        return ModelCard.model_validate(stored)
-    except ValueError as error:
-        cause = describe_invalid(error) if isinstance(error, ValidationError) else error
-        raise BodebError(f"{path}: {cause}. Correct the file, or copy the model folder again.") from None
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise BodebError(f"{path}: format version {version} comes from a newer bodeb. Upgrade bodeb.")
+    with blaming_the_card(folder):
+        card = ModelCard.model_validate(stored)
+        # A user's own notes may stand in the file, but a misspelt key would be a setting silently lost.
+        for key in stored.keys() - ModelCard.model_fields.keys():
+            for meant in get_close_matches(key, ModelCard.model_fields, 1, 0.8):
+                raise ValueError(f"there is no key {key!r}, but there is {meant}")
+    with blaming_the_card(folder, "settings"):
+        for group in (BayesSettings, BaselineSettings):
+            group.taken_from(card.settings)
+    with blaming_the_card(folder, "training"):
+        if card.training:
+            _Training.model_validate(card.training)
+    return card
 
 
-def install(staged: Path, folder: Path, card: ModelCard) -> None:
-    """Move a finished model's files from `staged` into `folder`, in place of any model there."""
-    names = sorted(path.name for path in staged.iterdir())
-    for path in staged.iterdir():
-        if path.is_file():
-            shutil.copymode(
-                staged / "config.json", path
-            )  # safetensors makes files that only their owner can read
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
-    (folder / CARD).unlink(missing_ok=True)
-    # Left behind, an older model's shards, scales or chat template would be loaded with the new one.
-    for pattern in (
-        "model-*-of-*.safetensors",
-        "model.safetensors*",
-        SCALES,
-        LATENT,
-        "chat_template.jinja",
-        "generation_config.json",
-    ):
-        for stale in folder.glob(pattern):
-            stale.unlink()
-    for name in names:
-        (staged / name).replace(folder / name)
-    write_text(folder / CARD, card.model_dump_json(indent=2) + "\n")
+def _refuse_what_needs_a_card(folder: Path) -> None:
+    if (folder / CHECKPOINT).is_dir():
+        raise BodebError(
+            f"{folder}: training has not finished. Run the same `bodeb train` command to resume."
+        )
+    for name in (SCALES, LATENT):
+        if (folder / name).exists():
+            raise BodebError(
+                f"{folder}: it has {name} but no {CARD}, so it was not written or copied whole. "
+                "Copy the whole folder again, or repeat the command that made it, with --overwrite."
+            )
+
+
+def check_window(folder: Path, positions: int | None) -> None:
+    """`positions` is how many the folder's network has."""
+    if (card := read_card(folder)) and positions and card.context_limit > positions:
+        with blaming_the_card(folder, "context_limit"):
+            raise ValueError(f"{card.context_limit} is more than the model's {positions} positions")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPT2Config, PreTrainedModel
 
-from bodeb.models.folder import CARD, CHECKPOINT, read_card
+from bodeb.models.folder import check_window, read_card
 from bodeb.models.methods import METHODS
 from bodeb.support.errors import BodebError
 from bodeb.support.networks import NO_HUB_KERNELS, quietly
@@ -21,10 +21,6 @@ _SIZES = {"117M": "12x768x12", "345M": "24x1024x16"}
 @contextmanager
 def _opening(source: str) -> Iterator[None]:
     folder = Path(source)
-    if (folder / CHECKPOINT).is_dir() and not (folder / CARD).exists():
-        raise BodebError(
-            f"{source}: training has not finished. Run the same `bodeb train` command to resume."
-        )
     if folder.exists() and not (folder / "config.json").is_file():
         raise BodebError(
             f"{source}: not a model folder, as it has no config.json. Give the folder that does."
@@ -77,6 +73,7 @@ def load_network(source: str, dtype: torch.dtype | str) -> PreTrainedModel:
         # transformers would carry on with random values in their place.
         if missing := sorted(report["missing_keys"]):
             raise BodebError(f"{source}: the weights lack {missing[0]}. Give a whole causal language model.")
+    check_window(Path(source), getattr(network.config, "max_position_embeddings", None))
     return network
 
 

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager, nullcontext
+from itertools import compress
 from typing import Any
 
 import torch
@@ -60,6 +61,16 @@ class Processes:
         return self._accelerator.reduce(
             torch.tensor(values, dtype=torch.float64, device=self.device), "sum"
         ).tolist()
+
+    def sum_gradients(self, parameters: list[nn.Parameter]) -> None:
+        """For a network that DDP cannot take, since it has more than one backward pass."""
+        if self.count == 1:
+            return
+        held = self.summed(*(p.grad is not None for p in parameters))
+        for parameter in compress(parameters, held):
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+            torch.distributed.all_reduce(parameter.grad)
 
     def wait(self) -> None:
         self._accelerator.wait_for_everyone()

@@ -6,20 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from bodeb.bayes.draws import Draws
-from bodeb.bayes.scales import StoredScales
 from bodeb.engine.causal import CausalModel
 from bodeb.engine.decoder import Decoder, choose_decoder
 from bodeb.engine.engine import Engine
 from bodeb.engine.sampling import Vocabulary
 from bodeb.engine.settings import DecodingSettings, LoadingSettings
 from bodeb.models import pretrained
-from bodeb.models.folder import SCALES, ModelCard, read_card
+from bodeb.models.folder import ModelCard, read_card
 from bodeb.models.methods import METHODS, method_of
 from bodeb.models.network import Network
 from bodeb.models.protocol import Speaker
 from bodeb.models.rendering import Renderer
+from bodeb.models.stored_scales import open_scales
 from bodeb.replying.messages import Generated, Prompt
 from bodeb.replying.session import Parts, Session
+from bodeb.replying.stored_decoding import check_decoding
 from bodeb.support.errors import BodebError
 from bodeb.support.fast_linear import speed_up_products
 from bodeb.support.networks import choose_device
@@ -89,8 +90,9 @@ def load_model(source: str | Path, loading: LoadingSettings) -> Model:
             card = ModelCard(method="finetune", base=name, rendering=renderer.style, context_limit=limit)
         network = Network(stock).to(device).requires_grad_(False).eval()
         speed_up_products(stock)
-        draws = Draws(stock, StoredScales(folder / SCALES)) if method.prior else None
+        draws = Draws(stock, open_scales(folder, card, stock)) if method.prior else None
         speaker = CausalModel(network, draws)
+    check_decoding(folder, card)
     texts = renderer.token_texts()
     vocabulary = Vocabulary.of(texts, renderer.end_tokens(texts), speaker.vocabulary_size, device)
     return Model(Parts(Engine(speaker, vocabulary, card.noise_seed), renderer, card))

@@ -18,31 +18,43 @@ from bodeb.models.processes import Processes
 from bodeb.replying.messages import Generated, Prompt, Uncertainty
 from bodeb.replying.model import Model, generate_in_order, is_repeatable, load_model
 from bodeb.support.errors import BodebError
-from bodeb.support.files import exclusive
+from bodeb.support.files import exclusive, writing
 from bodeb.support.seeds import derive_seed
 from bodeb.support.terminal import log, progress_bar
 
 _REPLIES_BETWEEN_GATHERS = 64
 
 
-def _finished_lines(out: Path, run: str) -> tuple[int, int]:
+def _finished_lines(out: Path, run: str, work: list[tuple[Context, Prompt]]) -> tuple[int, int]:
     """How many whole lines this run has written, and their bytes. A line that a crash cut short is not one."""
     lines = size = 0
     opening = _line({"run": run}).removesuffix(b"}\n")
+    places = ((list(context.turns), context.dialogue_id, prompt.draw) for context, prompt in work)
     with out.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
-                ours = json.loads(line)["run"] == run
+                record = json.loads(line)
+                ours = record["run"] == run
+                in_place = (record["context"], record["dialogue_id"], record["draw"]) == next(places, None)
             except (ValueError, KeyError, TypeError):
-                ours = not line.endswith(b"\n") and opening.startswith(line[: len(opening)])
-            if not ours:
+                ours = in_place = not line.endswith(b"\n") and opening.startswith(line[: len(opening)])
+            if not (ours and in_place):
+                fault = (
+                    "repeated or out of order" if ours else "not written by this model with these settings"
+                )
                 raise BodebError(
-                    f"{out}, line {number}: not written by this model with these settings. Choose another --out, "
-                    "or pass --overwrite to replace the file."
+                    f"{out}, line {number}: {fault}. Choose another --out, or pass --overwrite to replace the file."
                 )
             if line.endswith(b"\n"):
                 lines, size = number, size + len(line)
     return lines, size
+
+
+def _write_from(out: Path, size: int, line: bytes) -> int:
+    """Put the line after the file's first `size` bytes, and return the new size."""
+    with writing(out), out.open("ab") as file:
+        file.truncate(size)
+        return size + file.write(line)
 
 
 def _line(record: dict[str, Any]) -> bytes:
@@ -141,19 +153,18 @@ def write_replies(
     run = f"{derive_seed(*recipe):016x}"
 
     with exclusive(out) if processes.is_main else nullcontext():
-        done, size = _finished_lines(out, run) if out.exists() and not overwrite else (0, 0)
+        done, size = _finished_lines(out, run, work) if out.exists() and not overwrite else (0, 0)
         processes.wait()
         if done:
             log.info("%s already has %d of %d replies.", out, done, len(work))
         replies = _shared_out(model, [prompt for _, prompt in work[done:]], decoding, processes)
         if not processes.is_main:
             return done + sum(1 for _ in replies)
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with out.open("ab") as file, progress_bar() as bar:
-            file.truncate(size)
+        with progress_bar() as bar:
             task = bar.add_task("Replying", total=len(work), completed=done)
+            # A file that is to be overwritten stands until there is a reply to put in its place.
             for (context, prompt), generated in zip(work[done:], replies, strict=True):
-                file.write(_line(_record(run, context, prompt, generated, decoding.seed)))
-                file.flush()
+                size = _write_from(out, size, _line(_record(run, context, prompt, generated, decoding.seed)))
                 bar.advance(task)
+        _write_from(out, size, b"")
     return len(work)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bodeb.models.folder import read_card
+from bodeb.models.folder import LOG, read_card
 from bodeb.studies.recipe import Table
 
 _BUDGETS = (("max_steps", "step"), ("minutes", "minutes"), ("epochs", "epochs"))
@@ -15,8 +15,6 @@ _BUDGETS = (("max_steps", "step"), ("minutes", "minutes"), ("epochs", "epochs"))
 
 def model_record(folder: Path) -> Table:
     """Empty for a model that bodeb did not make."""
-    from bodeb.training.destination import LOG  # it imports torch, which a dry run does without
-
     if (card := read_card(folder)) is None:
         return {}
     log = folder / LOG

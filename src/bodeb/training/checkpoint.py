@@ -13,11 +13,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from bodeb.models.folder import CHECKPOINT, FORMAT_VERSION
+from bodeb.models.folder import CHECKPOINT, FORMAT_VERSION, LOG
 from bodeb.support.errors import BodebError
 from bodeb.support.files import atomic_path
 from bodeb.training.progress import Progress
-from bodeb.training.trainee import Trainee
+from bodeb.training.trainer import Trainer
 
 
 class Checkpoint:
@@ -48,9 +48,9 @@ class Checkpoint:
                 raise BodebError(f"{self._state}: this checkpoint comes from a newer bodeb. Upgrade bodeb.")
             return Progress.model_validate_json(stored["progress"])
 
-    def save(self, learner: Trainee, progress: Progress) -> None:
+    def save(self, trainer: Trainer, progress: Progress) -> None:
         """Every process must call this, since the tensors may be sharded."""
-        weights, moments = learner.weights(), learner.moments()
+        weights, moments = trainer.weights(), trainer.moments()
         if not self._writes:
             return
         best = progress.best
@@ -58,27 +58,29 @@ class Checkpoint:
             self._write(self._best(best.step), weights, {})
         self._write(self._state, weights | moments, {"progress": progress.model_dump_json()})
         # Earlier bests, and whatever a killed process left half written.
-        for path in set(self.folder.iterdir()) - {self._state, self._best(best.step if best else 0)}:
+        kept = {self._state, self._best(best.step if best else 0), self.folder / LOG}
+        for path in set(self.folder.iterdir()) - kept:
             if path.is_file():
                 path.unlink()
 
     @staticmethod
     def _write(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
-        try:
-            with atomic_path(path) as scratch:
-                save_file(tensors, scratch, {"format_version": str(FORMAT_VERSION), **metadata})
-        except SafetensorError as error:
-            raise BodebError(f"{path}: cannot be written ({error}). Free some space and run again.") from None
+        with atomic_path(path) as scratch:
+            save_file(tensors, scratch, {"format_version": str(FORMAT_VERSION), **metadata})
 
-    def restore(self, learner: Trainee, progress: Progress) -> None:
+    def restore(self, trainer: Trainer, step: int) -> None:
         with self._reading():
-            learner.restore(load_file(self._state), progress.step)
+            trainer.restore(load_file(self._state), step)
 
-    def restore_best(self, learner: Trainee, step: int) -> None:
+    def restore_best(self, trainer: Trainer, step: int) -> None:
         with self._reading():
-            learner.restore(load_file(self._best(step)), step)
+            trainer.restore(load_file(self._best(step)), step)
+
+    def mark_unfinished(self) -> None:
+        """Even empty, the folder tells a rerun that the files beside it are this run's."""
+        self.folder.mkdir(exist_ok=True)
 
     def remove(self) -> None:
-        if self._writes:
+        if self._writes and self.folder.exists():
             self._state.unlink(missing_ok=True)
             shutil.rmtree(self.folder, ignore_errors=True)

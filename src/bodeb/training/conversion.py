@@ -1,6 +1,5 @@
 """Gaussian weights around an existing model, with no training: the posterior that training would start from."""
 
-import tempfile
 from pathlib import Path
 
 import torch
@@ -9,12 +8,11 @@ from safetensors.torch import save_file
 from bodeb.bayes.placement import find_sites, initial_ratio
 from bodeb.bayes.settings import BayesSettings, ConversionSettings
 from bodeb.models import pretrained
-from bodeb.models.folder import SCALES, ModelCard, install, read_card
+from bodeb.models.folder import CARD, SCALES, ModelCard, read_card
 from bodeb.models.methods import method_of, settings_for
 from bodeb.models.rendering import Renderer
+from bodeb.models.saving import claiming, installing, visible_files
 from bodeb.support.errors import BodebError
-from bodeb.support.files import exclusive
-from bodeb.support.networks import quietly
 from bodeb.support.seeds import derive_seed
 from bodeb.support.terminal import log
 
@@ -22,11 +20,9 @@ _ONLY_IN_TRAINING = ("eta", "mixture", "kl_scaling", "kl_weight")
 
 
 def _is_done(out: Path, settings: dict[str, object], overwrite: bool) -> bool:
-    if out.exists() and not out.is_dir():
-        raise BodebError(f"{out}: this is a file, and a model is a folder. Choose another --out.")
-    if overwrite or not out.exists() or all(path.name.startswith(".") for path in out.iterdir()):
+    if overwrite or not visible_files(out):
         return False
-    if (card := read_card(out)) and card.settings == settings:
+    if (out / CARD).exists() and (card := read_card(out)) and card.settings == settings:
         log.info("%s is already converted with these settings. --overwrite converts it again.", out)
         return True
     raise BodebError(f"{out}: already holds other files. Choose another --out, or pass --overwrite.")
@@ -49,15 +45,14 @@ def convert_model(
         **conversion.model_dump(mode="json"),
         **bayes.model_dump(mode="json", exclude=set(_ONLY_IN_TRAINING)),
     }
-    with exclusive(out):
+    with claiming(out):
         if _is_done(out, settings, overwrite):
             return
         tokenizer, stock = pretrained.load_tokenizer(base), pretrained.load_network(base, "auto")
         scales = {
             f"{site.name}.{kind}.ratio": torch.tensor(initial_ratio(site, kind, bayes), dtype=torch.float64)
             for site in find_sites(stock, bayes, conversion.seed)
-            for kind in ("weight", "bias")
-            if getattr(site.layer, kind) is not None
+            for kind in site.means
         }
         card = ModelCard(
             method=conversion.method,
@@ -71,9 +66,7 @@ def convert_model(
             corpus_fingerprint=inherited.corpus_fingerprint if inherited else "",
             settings=settings,
         )
-        out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as staged, quietly():
+        with installing(out, card) as staged:
             stock.save_pretrained(staged)
             tokenizer.save_pretrained(staged)
-            save_file(scales, Path(staged) / SCALES)
-            install(Path(staged), out, card)
+            save_file(scales, staged / SCALES)

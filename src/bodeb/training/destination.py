@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from bodeb.models.folder import CHECKPOINT, ModelCard, read_card
+from bodeb.models.folder import CARD, CHECKPOINT, LOG, ModelCard, read_card
+from bodeb.models.saving import visible_files
 from bodeb.support.errors import BodebError
 from bodeb.training.checkpoint import Checkpoint
 from bodeb.training.progress import Progress
 from bodeb.training.settings import ADJUSTABLE
-
-LOG = "log.jsonl"
 
 
 def _changes(before: dict[str, Any], now: dict[str, Any], ignored: frozenset[str] = frozenset()) -> str:
@@ -23,11 +22,10 @@ def _changes(before: dict[str, Any], now: dict[str, Any], ignored: frozenset[str
 
 
 def starting_point(
-    out: Path, checkpoint: Checkpoint, run: dict[str, Any], overwrite: bool
+    out: Path, checkpoint: Checkpoint, fresh: Progress, overwrite: bool
 ) -> Progress | ModelCard:
     """The progress to go on from, or the card of a model that this very run has already finished."""
-    if out.exists() and not out.is_dir():
-        raise BodebError(f"{out}: this is a file, and a model is a folder. Choose another --out.")
+    run = fresh.run
     if saved := checkpoint.progress():
         changes = _changes(saved.run, run, ADJUSTABLE)
         if not changes:
@@ -37,19 +35,20 @@ def starting_point(
                 f"{out}: holds an unfinished run with other settings ({changes}). Repeat its command to resume, "
                 "choose another --out, or pass --overwrite to discard it."
             )
-    elif out.exists() and not overwrite:
-        if card := read_card(out):
-            if changes := _changes({**card.settings, "corpus": card.corpus_fingerprint}, run):
+    elif not overwrite:
+        if (out / CARD).exists() and (card := read_card(out)):
+            before = {**card.settings, "corpus": card.corpus_fingerprint}
+            if changes := _changes(before, run) if card.training else "it was converted, not trained":
                 raise BodebError(
                     f"{out}: holds a finished model ({changes}). Choose another --out (with --base {out} to train "
                     "it further), or pass --overwrite to replace it."
                 )
             return card
-        others = [path.name for path in out.iterdir() if path.name != LOG and not path.name.startswith(".")]
+        others = [name for name in visible_files(out) if name != LOG]
         # A run that died while moving its model into place has left both its files and its checkpoint folder.
         if others and CHECKPOINT not in others:
             raise BodebError(
                 f"{out}: already holds other files, such as {others[0]}. Choose another --out, or pass --overwrite "
                 "to write the model among them."
             )
-    return Progress(run=run)
+    return fresh

@@ -1,31 +1,24 @@
-"""The settings that follow from the device."""
+"""The processes that train, and the settings that follow from their device."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from bodeb.models.processes import Processes
 from bodeb.support.networks import choose_arithmetic
 from bodeb.training.settings import TrainingSettings
 
 
-@dataclass(frozen=True)
-class Hardware:
-    device: torch.device
-    dtype: torch.dtype
-    micro_batch_tokens: int
-    validation_tokens: int
-
-    @staticmethod
-    def of(settings: TrainingSettings, device: torch.device) -> "Hardware":
-        micro_batch, validation = (2560, 8192) if device.type == "cpu" else (16384, 131072)
-        return Hardware(
-            device,
-            choose_arithmetic(settings.dtype or ("auto" if device.type == "cuda" else "float32"), device),
-            settings.micro_batch_tokens or micro_batch,
-            settings.validation_tokens or validation,
+class Hardware(Processes):
+    def __init__(self, settings: TrainingSettings) -> None:
+        super().__init__(settings.device, settings.shard)
+        kind = self.device.type
+        self.dtype = choose_arithmetic(
+            settings.dtype or ("auto" if kind == "cuda" else "float32"), self.device
         )
+        self.micro_batch_tokens = settings.micro_batch_tokens or (2560 if kind == "cpu" else 16384)
+        self.validation_tokens = settings.validation_tokens or (8192 if kind == "cpu" else 131072)
 
     def arithmetic(self) -> AbstractContextManager[Any]:
         return nullcontext() if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype)

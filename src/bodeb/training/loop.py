@@ -17,10 +17,11 @@ from bodeb.support.files import write_text
 from bodeb.support.terminal import log, progress_bar
 from bodeb.training.batches import Update
 from bodeb.training.checkpoint import Checkpoint
+from bodeb.training.objective import Stage
 from bodeb.training.progress import Progress, Validation
 from bodeb.training.settings import TrainingSettings
 from bodeb.training.tokens import Sequence
-from bodeb.training.trainee import Stage, Trainee
+from bodeb.training.trainer import Trainer
 
 _MOST_SECONDS_UNSAVED = 300
 _LARGEST_SANE_NLL = 700  # beyond it, perplexity overflows
@@ -49,7 +50,7 @@ def _deferred_interrupts() -> Iterator[threading.Event]:
 
 @dataclass
 class Loop:
-    learner: Trainee
+    trainer: Trainer
     updates: Iterator[Update]
     validation: list[Sequence]
     settings: TrainingSettings
@@ -82,7 +83,7 @@ class Loop:
                     progress.leave_finished_phases(settings)
                 overdue = progress.seconds - saved_at > _MOST_SECONDS_UNSAVED
                 if (validating or stopping or overdue) and not progress.is_over(settings):
-                    self.checkpoint.save(self.learner, progress)
+                    self.checkpoint.save(self.trainer, progress)
                     saved_at = progress.seconds
                     if stopping:
                         log.info("Saved at step %d. The same command resumes.", progress.step)
@@ -104,7 +105,7 @@ class Loop:
             progress.step - progress.phase_began_at_step,
             progress.share_of_phase(settings),
         )
-        measures = self.learner.learn(sequences, stage)
+        measures = self.trainer.update(sequences, stage)
         if math.isnan(measures["nll"]):
             raise self._diverged("the training loss or its gradient", progress.step + 1)
         progress.step += 1
@@ -116,7 +117,7 @@ class Loop:
 
     def _validate(self) -> None:
         progress, phase = self.progress, self.progress.phases[0].name
-        measures = self.learner.validate(self.validation, phase)
+        measures = self.trainer.objective.validate(self.validation, phase)
         nll = measures.pop("nll")
         if not (nll < _LARGEST_SANE_NLL and math.isfinite(sum(measures.values()))):
             raise self._diverged("the validation perplexity or the KL", progress.step)
@@ -154,6 +155,6 @@ class Loop:
         saved = self.checkpoint.progress()
         kept = f"The checkpoint of step {saved.step} is kept" if saved else "No checkpoint had been written"
         return BodebError(
-            f"{self.log_file.parent}: {what} is not finite at step {step}. {kept}. "
+            f"{self.checkpoint.folder.parent}: {what} is not finite at step {step}. {kept}. "
             "Run the command again with a lower --learning-rate."
         )

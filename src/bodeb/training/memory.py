@@ -1,6 +1,5 @@
 """An estimate of a run's peak memory, made from the model's shapes before its weights are loaded."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,22 +20,10 @@ _GB = 1e9
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-@dataclass(frozen=True)
-class Estimate:
-    held: float
-    """Bytes of weights, scales, gradients and optimiser state."""
-    passing: float
-    """Bytes of activations, drawn weights and logits in one pass."""
-
-
-def estimate(
-    config: Any,
-    settings: TrainingSettings,
-    bayes: BayesSettings | None,
-    hardware: Hardware,
-    tokens: int,
-    shards: int,
-) -> Estimate:
+def _estimate(
+    config: Any, settings: TrainingSettings, bayes: BayesSettings | None, hardware: Hardware, tokens: int
+) -> tuple[float, float]:
+    """The bytes of weights, scales, gradients and optimiser state; and of one pass's activations and logits."""
     with torch.device("meta"):
         try:
             shapes = AutoModelForCausalLM.from_config(config)
@@ -50,7 +37,7 @@ def estimate(
     widths = sum(
         sum(layer.weight.shape) for layer in shapes.modules() if is_linear(layer) and layer is not head
     )
-    number = hardware.dtype.itemsize
+    number, shards = hardware.dtype.itemsize, hardware.count if hardware.shards else 1
     # What is trained costs 16 bytes: itself, its gradient and Adam's two moments.
     if settings.lora_rank:
         held, drawn = (number * weights + 16 * settings.lora_rank * widths) / shards, number * sum(sizes)
@@ -61,7 +48,7 @@ def estimate(
     if settings.activation_checkpointing:
         in_blocks *= min(1.0, 2 / getattr(config, "num_hidden_layers", 1))
     copies_of_logits = 1 if hardware.device.type == "cpu" else 3.5
-    return Estimate(held, in_blocks + 4 * copies_of_logits * tokens * len(head.weight) + 12 * max(sizes))
+    return held, in_blocks + 4 * copies_of_logits * tokens * len(head.weight) + 12 * max(sizes)
 
 
 def _capacity(device: torch.device) -> tuple[float, float]:
@@ -89,20 +76,15 @@ def advice(settings: TrainingSettings) -> str:
 
 
 def check_fit(
-    config: Any,
-    settings: TrainingSettings,
-    bayes: BayesSettings | None,
-    hardware: Hardware,
-    longest: int,
-    shards: int,
+    config: Any, settings: TrainingSettings, bayes: BayesSettings | None, hardware: Hardware, longest: int
 ) -> None:
     """Refuse a run whose weights alone cannot fit, and warn of one that probably will not."""
     device = hardware.device
     tokens = max(longest, min(hardware.micro_batch_tokens, settings.batch_tokens + longest // 2))
-    needed = estimate(config, settings, bayes, hardware, tokens, shards)
-    peak, (free, total) = needed.held + needed.passing, _capacity(device)
+    held, passing = _estimate(config, settings, bayes, hardware, tokens)
+    peak, (free, total) = held + passing, _capacity(device)
     summary = f"Training needs about {peak / _GB:.1f} GB on {device}, where {free / _GB:.1f} GB is free."
-    if needed.held > total:
+    if held > total:
         raise BodebError(f"{settings.scratch or settings.base} does not fit. {summary} {advice(settings)}")
     if peak > free:
         log.warning("%s %s", summary, advice(settings))

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from bodeb.training.settings import TrainingSettings
 
+PRETRAINING = "pretraining"
 _WARM_UP_STEPS = 100
 _WARM_UP_SHARE = 0.05
 

@@ -49,7 +49,7 @@ class AttentiveHred(FromScratch):
             Shape(widths=dict.fromkeys(_PARTS, 512), layers=3),
             PAPER | {"learning_rate": 0.5, "batch_replies": 64, "pretraining": 0.0},
             candidates=64,
-            optimiser="sgd",
+            optimiser=torch.optim.SGD,
         ),
     }
     phase, shares_contexts = "adversarial", True

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import NonNegativeInt, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor, nn, optim
 
 from bodeb.models.baselines.batch import Batch
 from bodeb.models.baselines.latent import Latent
@@ -35,6 +35,14 @@ class Shape(Settings):
     dropout: float = 0.0
     vocabulary: NonNegativeInt = 0
 
+    def at_width(self, width: int | None) -> Self:
+        """With this embedding, and the other widths in proportion: in fours, for the attention heads."""
+        if not width:
+            return self
+        scale = width / self.widths["embedding"]
+        widths = {name: 4 * max(1, round(size * scale / 4)) for name, size in self.widths.items()}
+        return self.model_copy(update={"widths": widths})
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -42,7 +50,7 @@ class Preset:
     flags: dict[str, Any]
     """Defaults for training and baseline settings."""
     largest_gradient: float = 5.0
-    optimiser: Literal["adam", "sgd"] = "adam"
+    optimiser: type[optim.AdamW | optim.SGD] = optim.AdamW
     candidates: int = 1
 
     def including(self, widths: dict[str, int], **flags: Any) -> "Preset":
@@ -74,7 +82,7 @@ def token_nll(logits: Tensor, texts: Texts) -> Tensor:
 
 
 class Baseline(nn.Module, ABC):
-    """Also a `Speaker`. A module called `discriminator`, if there is one, has an optimiser of its own."""
+    """Also a `Speaker`. A module called `discriminator`, if there is one, is a side of its own."""
 
     presets: ClassVar[dict[str, Preset]]
     phase: ClassVar[Literal["likelihood", "latent", "adversarial"]] = "likelihood"

@@ -23,7 +23,6 @@ from bodeb.models.folder import LATENT, ModelCard
 from bodeb.models.network import Network
 from bodeb.models.protocol import Stepper
 from bodeb.support.errors import BodebError
-from bodeb.support.networks import quietly
 
 _FLAGS = {"learning_rate": 1e-4, "latent_kl_weight": 1.0}
 
@@ -76,8 +75,7 @@ class Cvae(Baseline):
         return network
 
     def save(self, folder: Path) -> None:
-        with quietly():
-            self.network.stock.save_pretrained(folder)
+        self.network.stock.save_pretrained(folder)
         own = {name: tensor for name, tensor in self.state_dict().items() if not name.startswith("network.")}
         stored.write(folder / LATENT, self.shape, own)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from bodeb.corpus import Corpus
 from bodeb.engine.settings import LoadingSettings
-from bodeb.models.folder import CARD, CHECKPOINT, read_card
+from bodeb.models.folder import CARD, read_card
 from bodeb.replying.calibration.plot import plot_calibration
 from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.replying.calibration.top_k import search_top_k
@@ -24,7 +24,7 @@ def calibrate_model(
     folder: Path, corpus: Corpus, settings: CalibrationSettings, loading: LoadingSettings
 ) -> dict[str, Any]:
     """Returns the record that is stored under `calibration`. Until the search ends, the folder is untouched."""
-    if read_card(folder) is None and not (folder / CHECKPOINT).is_dir():
+    if read_card(folder) is None:
         raise BodebError(
             f"{folder}: not a bodeb model folder, so there is nowhere to store the result. "
             f"Check the path, or make one: bodeb convert {shlex.quote(str(folder))} --out DIR"

@@ -1,0 +1,117 @@
+"""A causal language model's objective: the NLL of a token and, with Gaussian weights, the KL of equation 3."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from bodeb.bayes.placement import find_sites
+from bodeb.bayes.posterior import RHO_SUFFIX, AdapterPosterior, LearnedPosterior, Posterior
+from bodeb.bayes.settings import BayesSettings
+from bodeb.models.baselines.base import GENERATOR, Losses
+from bodeb.models.folder import SCALES
+from bodeb.models.methods import METHODS
+from bodeb.models.network import Network
+from bodeb.models.processes import gather
+from bodeb.support.seeds import derive_seed
+from bodeb.training.adapters import Adapters
+from bodeb.training.batches import micro_batches
+from bodeb.training.hardware import Hardware
+from bodeb.training.loss import summed_nll
+from bodeb.training.objective import Measures, Objective, Stage
+from bodeb.training.settings import TrainingSettings
+from bodeb.training.tokens import Sequence, TokenStore
+
+
+def scored_tokens(sequences: list[Sequence]) -> int:
+    return sum(int(sequence.scored.sum()) for sequence in sequences)
+
+
+def kl_weight(bayes: BayesSettings, settings: TrainingSettings, store: TokenStore) -> float:
+    """What multiplies the KL in a loss that holds the NLL of one token."""
+    if bayes.kl_scaling == "elbo":  # equation 3, divided through by the number of scored tokens
+        tokens = store.scored_tokens if settings.regime == "dialogues" else store.total_tokens
+        return bayes.kl_weight / tokens
+    usual_replies = settings.batch_tokens * int(store.replies.sum()) / store.total_tokens
+    return bayes.kl_weight / (settings.batch_replies or max(1.0, usual_replies))
+
+
+class LanguageObjective(Objective):
+    shares_gradients = True
+
+    def __init__(
+        self,
+        stock: Any,
+        settings: TrainingSettings,
+        bayes: BayesSettings | None,
+        hardware: Hardware,
+        kl_weight: float = 0.0,
+    ) -> None:
+        self.module, self.kl_weight = stock, kl_weight
+        self._seed, self._hardware = settings.seed, hardware
+        if settings.activation_checkpointing:
+            stock.activation_checkpointing_enable()
+        self.network = Network(stock.to(hardware.device))
+        sites = find_sites(stock, bayes, settings.seed) if bayes else []
+        self._adapters = Adapters(stock, settings.lora_rank) if settings.lora_rank else None
+        self._posterior: Posterior | None = None
+        if bayes and (prior := METHODS[settings.method].prior):
+            self._posterior = (
+                AdapterPosterior(sites, prior, bayes, self._adapters.factors)
+                if self._adapters
+                else LearnedPosterior(sites, prior, bayes)
+            )
+        self._prepared = hardware.prepare(self.network)
+
+    def _passes(self, sequences: list[Sequence]) -> list[list[Sequence]]:
+        hardware = self._hardware
+        return micro_batches(sequences, hardware.micro_batch_tokens, hardware.rank, hardware.count)
+
+    def _nll(self, sequences: list[Sequence]) -> Tensor:
+        with self._hardware.arithmetic():
+            return summed_nll(self._prepared, sequences, self._hardware.device)
+
+    def losses(self, sequences: list[Sequence], stage: Stage) -> Iterator[Losses]:
+        self.network.train()
+        scored, passes, posterior = scored_tokens(sequences), self._passes(sequences), self._posterior
+        for number, one in enumerate(passes, 1):
+            last = number == len(passes)
+            if posterior:  # the same draw in every pass and process, and the KL in one pass of each
+                posterior.set_draw(derive_seed("draw", self._seed, stage.step), self.kl_weight * last)
+            with nullcontext() if last else self._hardware.accumulating(self._prepared):
+                nll = self._nll(one)
+                loss = nll * (self._hardware.count / scored)  # processes average their gradients
+                kl = posterior.explicit_kl(gather) if posterior else 0.0
+                yield Losses({GENERATOR: loss + kl}, {"nll": nll / scored})
+
+    @torch.no_grad()
+    def validate(self, sequences: list[Sequence], phase: str | None) -> Measures:
+        """The NLL a token at the posterior mean, with dropout off, and the KL in nats."""
+        self.network.eval()
+        total = sum(self._nll(one).item() for one in self._passes(sequences))
+        if self._hardware.shards:  # with no backward pass to follow, the root would stay gathered
+            self._prepared.reshard()  # type: ignore[operator]
+        kl = {"kl": self._posterior.kl(gather)} if self._posterior else {}
+        return {"nll": self._hardware.summed(total)[0] / scored_tokens(sequences), **kl}
+
+    @torch.no_grad()
+    def save(self, folder: Path) -> None:
+        """The mean as a plain Hugging Face model, and the scales beside it."""
+        stock = self.network.stock
+        persistent = stock.state_dict().keys()
+        buffers = [(name, buffer) for name, buffer in stock.named_buffers() if name in persistent]
+        weights = {
+            name: gather(tensor.detach()).cpu()
+            for name, tensor in [*stock.named_parameters(), *buffers]
+            if not name.endswith(RHO_SUFFIX)
+        }
+        if self._adapters:
+            weights = self._adapters.merged(weights, gather)
+        scales = self._posterior.stored_scales(gather) if self._posterior else None
+        stock.save_pretrained(folder, state_dict=weights, is_main_process=self._hardware.is_main)
+        if scales and self._hardware.is_main:
+            save_file({name: scale.detach() for name, scale in scales.items()}, folder / SCALES)

@@ -201,7 +201,7 @@ def test_commands_in_running_text_have_real_flags(page):
     for text in re.findall(r"`bodeb ([^`]+)`", FENCED.sub("", PAGES[page])):
         command, *arguments = shlex.split(text)
         assert command in COMMANDS or command.startswith("--"), text
-        for flag in (each for each in arguments if each.startswith("--") and each != "--help"):
+        for flag in (each for each in arguments if each.startswith("--") and not each.startswith("--help")):
             try:
                 parse([command, flag])
             except CycloptsError as error:

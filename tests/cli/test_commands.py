@@ -6,11 +6,13 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from rich.console import Console
 
 import bodeb
+from bodeb.cli.help import COMMON, PARTS
 from bodeb.cli.main import COMMANDS, main
 
 
@@ -192,3 +194,24 @@ assert "torch" not in sys.modules
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
     assert "--max-steps" in printed
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_explains_a_few_flags_first_and_names_the_rest(run, command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    promised = re.search(
+        f"^bodeb {command}: (.*)", (Path(__file__).parents[1] / "public.txt").read_text(), re.M
+    )
+    short, whole = (run(command, flag)[1] for flag in ("--help", "--help-all"))
+
+    def explained(text):
+        return re.findall(r"^│ [* ]{0,3}(--[\w-]+)", text, re.M)
+
+    assert short.startswith(f"Usage: bodeb {command}")
+    assert set(COMMON.get(command, [])) <= set(explained(short))
+    assert len(explained(short)) <= 12
+    assert explained(whole)[: len(explained(short))] == explained(short)
+    assert set(promised[1].split()) <= set(short.split()) & set(whole.split())
+    if command in ("train", "chat"):
+        parts = PARTS["Training" if command == "train" else "Decoding"]
+        assert {flag for flags in parts.values() for flag in flags} <= set(explained(whole))

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from cyclopts import App, Parameter
 
+from bodeb.cli.help import EVERYTHING, GroupedHelp
 from bodeb.support.errors import BodebError
 from bodeb.support.terminal import log, printable, stderr
 
@@ -37,11 +38,13 @@ class _StderrHandler(logging.Handler):
         stderr.print(prefix + printable(record.getMessage()), soft_wrap=True)
 
 
-def _app() -> App:
+def _app(formatter: GroupedHelp | None = None) -> App:
     app = App(
         name="bodeb",
         help="Dialogue models with Bayesian weights.",
         help_format="markdown",
+        help_flags=["--help", "-h", EVERYTHING],
+        help_formatter=formatter,
         default_parameter=Parameter(negative_iterable=()),
         result_action="return_none",
     )
@@ -70,8 +73,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if os.environ.get("LOCAL_RANK") and os.environ.get("RANK", "0") != "0":  # one process speaks for all
         log.setLevel(logging.ERROR)
         _discard_stdout()
+    arguments = sys.argv[1:] if arguments is None else arguments
+    formatter = GroupedHelp(
+        next((each for each in arguments if each in COMMANDS), ""), EVERYTHING in arguments
+    )
     try:
-        _app()(arguments)
+        _app(formatter)(arguments)
+        formatter.show()
     except BodebError as error:
         _fail(f"error: {error}")
     except BrokenPipeError:

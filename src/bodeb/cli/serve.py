@@ -20,7 +20,7 @@ def serve(
     access: Annotated[AccessSettings | None, Parameter(name="*", group="Access")] = None,
     allow_origin: Annotated[list[str] | None, Parameter(group="Access")] = None,
     limits: Annotated[Limits | None, Parameter(name="*", group="Limits")] = None,
-    decoding: Annotated[DecodingSettings | None, Parameter(name="*", group="Default decoding")] = None,
+    decoding: Annotated[DecodingSettings | None, Parameter(name="*", group="Decoding")] = None,
     loading: Annotated[LoadingSettings | None, Parameter(name="*", group="Hardware")] = None,
 ) -> None:
     """Serve a model through OpenAI's API, with a chat page.

@@ -52,6 +52,8 @@ def test_whatsapp_in_its_locales(stamp, save, read):
         ("Ce message a été supprimé", None),
         ("Six. <This message was edited>", "Six."),
         ("<3", "<3"),
+        ("example.org (my site)", "example.org (my site)"),
+        ("Plan.pdf • \u200e3 pages \u200edocument omitted", None),
         ("Bring\nSocks: two\n\nand tea", "Bring Socks: two\n\nand tea"),
     ],
 )
@@ -140,6 +142,27 @@ def test_discord_from_the_exporter_or_the_api(spoken, pinned, name, save, turns)
     assert turns(save(json.dumps({"messages": messages} if spoken else messages[::-1]))) == [[A, B]]
 
 
+@pytest.mark.parametrize(
+    ("header", "entry"),
+    [
+        (
+            "=" * 62 + "\nGuild: Rink\nChannel: general\n" + "=" * 62 + "\n\n",
+            "[{0}] {1}\n{2}\n\n{{Reactions}}\nok\n\n\n",
+        ),
+        ("AuthorID,Author,Date,Content,Attachments,Reactions\n", '"1","{1}","{0}","{2}","",""\n'),
+    ],
+)
+def test_discord_as_text_or_csv(header, entry, save, turns):
+    said = zip(
+        (12, 12, 12, 20, 20),
+        ("Ida", "Tom", "Jo", "Ida", "Tom"),
+        (A, B, "Joined the server.", C, D),
+        strict=True,
+    )
+    text = "".join(entry.format(f"1/{day}/2025 9:10 AM", who, words) for day, who, words in said)
+    assert turns(save(header + text)) == [[A, B], [C, D]]
+
+
 def test_slack_threads_names_and_markup(save, read, caplog):
     def said(user, text, at, **more):
         return {"type": "message", "user": user, "text": text, "ts": f"{NOON + at}.0001", **more}
@@ -162,6 +185,11 @@ def test_slack_threads_names_and_markup(save, read, caplog):
         ((C, "@Ida see this & go"), NAMES[:2]),
     ]
     assert "train" in open_corpus(folder).splits and "skipped" not in caplog.text
+
+
+def test_a_web_page_is_refused(save):
+    with pytest.raises(BodebError, match="choosing JSON"):
+        open_corpus(save("<!DOCTYPE html>\n<style>\nmargin: 0;\ncolor: red;\nmargin: 1px;\n</style>"))
 
 
 def test_sillytavern(save, turns):

@@ -28,6 +28,13 @@ SPANS = [{"text": name, "answer_start": 0} for name in NAMES]
                 {"question": WHERE, "answers": []}, {"question": WHO, "answers": SPANS}]}]}]},
             [((ASKED,), NAMES)],
         ),
+        ({"question": WHO, "distractor1": "Bo", "correct_answer": "Mia"}, [((WHO,), ("Mia",))]),
+        (
+            {"story": STORY, "questions": [{"input_text": WHO}], "answers": [{"input_text": "Mia"}],
+             "additional_answers": {"0": [{"input_text": "a girl"}]}},
+            [((ASKED,), NAMES)],
+        ),
+        ({"question": WHO, "response": "I think that Mia did.", "answer": "Mia"}, [((WHO,), ())]),
         ({"question": WHO, "answer": "It was Mia, as usual."}, [((WHO,), ())]),
     ],
 )  # fmt: skip

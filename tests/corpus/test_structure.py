@@ -41,6 +41,9 @@ RECORDS = {
     "transcript as prompt": [
         {"prompt": f"Human: {A}\n\nAssistant: {B}\n\nHuman: {C}\n\nAssistant:", "response": D}
     ],
+    "chatml": [
+        {"text": "".join("<|im_start|>{role}\n{content}<|im_end|>\n".format(**m) for m in chat(A, B, C, D))}
+    ],
     "marked context": [{"context": f"{A} ||| {B} ||| {C}", "response": D}],
     "abcd": [
         {

@@ -58,7 +58,7 @@ class Runs:
 
 def _newest_first(times: list[str]) -> bool:
     """Whether the times never rise, unless they rise with day and month the other way round."""
-    directions = set()
+    times, directions = times[:: 1 + len(times) // 100], set()
     for day_first in (False, True) if all(times) and 2 * len(set(times)) > len(times) else ():
         with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
             moments = [

@@ -13,7 +13,7 @@ from typing import Any
 from bodeb.corpus import formats
 from bodeb.corpus.assembly import Placed, assemble, choose_speaker, cut_long_scripts
 from bodeb.corpus.encoding import UnknownFormat
-from bodeb.corpus.logs import backlog_drafts
+from bodeb.corpus.logs import backlog_chats
 from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading, describe_entry
 from bodeb.corpus.records import read_objects
@@ -73,8 +73,8 @@ class _Pass:
                 refused.setdefault(reading.split, refusal)
                 reading.skipped = skipped
                 reading.skip("files in no known format (run on one alone to see why)", None)
-        reading.name = self.name
-        yield from self.assembled(backlog_drafts(reading), None)
+        for drafts, split in backlog_chats(reading):
+            yield from self.assembled(drafts, split)
         for split, first in refused.items():
             # A stray file may be passed over, but not the only one of its split, nor all of them.
             if not (self.files_by_split[split] if split else self.files_by_split.total()):

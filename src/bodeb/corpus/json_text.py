@@ -52,7 +52,7 @@ def _is_json_lines(head: list[str]) -> bool:
             return False
 
     first = [line.strip() for line in head if not line.startswith(_WRAPPING)][:20]
-    if not first or first[0] in ("[", "{"):
+    if len(first) < 2 or first[0] in ("[", "{"):
         return False
     return is_whole(first[0]) or sum(is_whole(line) and line[-1] != "," for line in first) >= len(first) / 2
 
@@ -139,8 +139,8 @@ def json_records(
     """Each line's value, or each item of an array. `reject` is told of a damaged line."""
     decoder = json.JSONDecoder(parse_int=number, parse_float=number, strict=False)
     lines = (line for _, line in document.lines() if line.strip())
-    is_one_line = len(document.head) == 1 and "\n" not in document.opening.strip()
-    if not is_one_line and _is_json_lines(list(islice(lines, 30))):
+    # A whole corpus may be one line.
+    if "\n" in document.opening.strip() and _is_json_lines(list(islice(lines, 30))):
         for at, line in document.lines():
             try:
                 yield from (

@@ -12,14 +12,13 @@ from typing import Any
 
 from bodeb.corpus import vocabulary
 from bodeb.corpus.options import CorpusOptions
-from bodeb.corpus.questions import is_fact
+from bodeb.corpus.questions import is_fact, is_quiz
 from bodeb.corpus.splits import split_called
 from bodeb.corpus.table import column_key
 from bodeb.corpus.transcripts import split_label
 from bodeb.corpus.turns import (
     Unreadable,
     as_moment,
-    find_key,
     is_exchange,
     is_number,
     is_turn,
@@ -198,36 +197,28 @@ def _empathetic(sample: _Sample) -> Layout | None:
 
 
 def _questions(sample: _Sample) -> Layout | None:
-    options = sample.options
+    """A pair, or a list of them, whose answers can be marked right or wrong."""
+    passage = sample.find(vocabulary.PASSAGE, lambda value: isinstance(parsed_list(value), str))
+    if several := sample.find(("turns", "questions"), lambda items: is_quiz(items, bool(passage))):
+        return Layout(conversation=several, passage=passage, dialect=QUESTIONS)
+    pair = _pair(sample)
     if (
-        options.text_column
-        or options.speaker_column
-        or sample.find(("history", "messages", *vocabulary.PARENT))
+        pair is None
+        or pair.input
+        or pair.earlier
+        or "messages" in sample.written
+        or sample.values(pair.history)
     ):
         return None
-    passage = sample.find(vocabulary.PASSAGE, lambda value: isinstance(parsed_list(value), str))
-
-    def is_answered(items: Any) -> bool:
-        if not (isinstance(items, list) and items and all(isinstance(item, Mapping) for item in items)):
-            return False
-        answers = find_key(items[0], vocabulary.ANSWERS)
-        return (
-            "question" in items[0] and bool(answers) and bool(passage or isinstance(items[0][answers], list))
-        )
-
-    if several := sample.find(("turns", "questions"), is_answered):
-        return Layout(conversation=several, passage=passage, dialect=QUESTIONS)
-    question = sample.flagged(options.prompt_column) or sample.find(("question", "query", "prompt"))
-    answers = sample.flagged(options.response_column) or sample.find(vocabulary.ANSWERS)
-    answers = answers or (passage and sample.find(("response", "output", "groundtruth")))
-    if not (question and answers) or (not passage and sample.find(["context"], parsed_list)):
-        return None
-    passage = None if passage in (question, answers) else passage
-    if options.response_column or options.prompt_column:
-        is_asked = _pair(sample) and sample.mostly(answers, lambda value: not _is_scalar(parsed_list(value)))
-    else:
-        is_asked = passage or sample.mostly(answers, is_fact)
-    return Layout(prompt=question, passage=passage, response=answers, dialect=QUESTIONS) if is_asked else None
+    is_answer = column_key(str(pair.response)) in vocabulary.ANSWERS
+    is_question = column_key(str(pair.prompt)) in ("question", "query")
+    if (is_answer or is_question) and passage not in (None, pair.prompt):
+        return replace(pair, passage=passage, dialect=QUESTIONS)
+    is_marked = is_answer and sample.mostly(pair.response, is_fact)
+    is_plain = column_key(str(pair.prompt)) not in ("context", "history") and sample.mostly(
+        pair.prompt, _is_scalar
+    )
+    return replace(pair, dialect=QUESTIONS) if is_marked and is_plain else None
 
 
 def context_columns(keys: Iterable[Any]) -> list[Any]:
@@ -380,8 +371,5 @@ def names_a_layout(keys: Sequence[str], options: CorpusOptions) -> bool:
         or vocabulary.CONVERSATION_ID.fullmatch(key)
         or vocabulary.SCRIPT_PART.fullmatch(key)
     }
-    is_pair = {*keys} & {*vocabulary.PROMPT, "context1"} and {*keys} & {
-        *vocabulary.RESPONSE,
-        "groundtruthutterance",
-    }
+    is_pair = {*keys} & {*vocabulary.PROMPT, "context1"} and {*keys} & {*vocabulary.RESPONSE}
     return bool(is_pair or (texts and others and len(texts | others) > 1))

@@ -83,15 +83,16 @@ def conversations(messages: Iterable[Message], reading: Reading, name: str = "")
         if len({message.speaker for message in burst}) == 1:
             reading.skip("unanswered messages (--scene-turns 0 ignores silences)", burst[0].place)
             continue
-        texts = (re.sub(r"<@(\w+)>", lambda user: "@" + called(user[1]), message.text) for message in burst)
+        texts = (
+            re.sub(r"<@(\w+)[^<>]*>", lambda user: "@" + called(user[1]), message.text) for message in burst
+        )
         turns = [Turn(called(message.speaker), text) for message, text in zip(burst, texts, strict=True)]
         yield Draft(turns, burst[0].place, name)
 
 
-def backlog_drafts(reading: Reading) -> Iterator[Draft]:
+def backlog_chats(reading: Reading) -> Iterator[tuple[Iterator[Draft], str | None]]:
+    """Each chat's conversations, and the split that its file names."""
     for group in reading.backlog.groups():
         first = next(group)
         reading.name, name, split = first[0]
-        for draft in conversations((Message(*item[1:]) for item in chain([first], group)), reading, name):
-            draft.split = split
-            yield draft
+        yield conversations((Message(*item[1:]) for item in chain([first], group)), reading, name), split

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bodeb.corpus.reading import Turn
-from bodeb.corpus.turns import as_text, parsed_list
+from bodeb.corpus.turns import as_text, find_key, parsed_list
+from bodeb.corpus.vocabulary import ANSWERS
 
 
 def answered(value: Any) -> Turn:
@@ -23,6 +24,19 @@ def asked(exchanges: list[tuple[Any, Any]], passage: Any) -> Iterator[Turn]:
         yield Turn("user", "\n\n".join(filter(None, (passage, as_text(question).strip()))), scored=False)
         yield answered(answers)
         passage = ""
+
+
+def exchanges_in(items: Any) -> list[tuple[Any, Any]]:
+    found = [item for item in items if isinstance(item, Mapping)] if isinstance(items, list) else []
+    return [(item.get("question"), item.get(find_key(item, ANSWERS))) for item in found]
+
+
+def is_quiz(items: Any, has_passage: bool) -> bool:
+    """Without a passage or alternatives, a list of questions and answers is an ordinary conversation."""
+    exchanges = exchanges_in(items)
+    return any(
+        question and answers and (has_passage or isinstance(answers, list)) for question, answers in exchanges
+    )
 
 
 def is_fact(answer: Any) -> bool:

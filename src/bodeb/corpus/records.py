@@ -10,7 +10,7 @@ from bodeb.corpus.grouping import Groups, Row, Runs
 from bodeb.corpus.layouts import HOW_TO_NAME_COLUMNS, QUESTIONS, Layout, choose_layout
 from bodeb.corpus.limits import JSON_DEPTH, too_deep
 from bodeb.corpus.options import CorpusOptions
-from bodeb.corpus.questions import asked
+from bodeb.corpus.questions import asked, exchanges_in
 from bodeb.corpus.reading import REJECTED, Draft, Reading, Record, Turn, describe_place
 from bodeb.corpus.shapes import SHAPES
 from bodeb.corpus.splits import split_called, split_in_path
@@ -153,17 +153,9 @@ class _Reader:
 
     def _said(self, value: Mapping[Any, Any], layout: Layout) -> list[Turn]:
         if layout.dialect == QUESTIONS:
-            exchanges = [(value.get(layout.prompt), value.get(layout.response))]
-            if layout.conversation:
-                items = [
-                    item
-                    for item in parsed_list(value[layout.conversation]) or ()
-                    if isinstance(item, Mapping)
-                ]
-                exchanges = [
-                    (item.get("question"), item.get(find_key(item, vocabulary.ANSWERS))) for item in items
-                ]
-            return list(asked(exchanges, value.get(layout.passage)))
+            exchanges = exchanges_in(value.get(layout.conversation))
+            single = value.get(layout.prompt), value.get(layout.response)
+            return list(asked(exchanges or [single], value.get(layout.passage)))
         if layout.conversation is not None:
             turns = turns_of(value[layout.conversation], *self.inner_keys)
             if turns is None:
@@ -177,10 +169,8 @@ class _Reader:
                 ]
             return turns
         if layout.dialect == "Ubuntu v2":
-            return [
-                *marked_turns(as_text(value[layout.history]) + " __eot__"),
-                *(marked_turns(as_text(value[layout.response]) + " __eot__") or [Turn(None, "")]),
-            ]
+            context, reply = (as_text(value[key]) + " __eot__" for key in (layout.history, layout.response))
+            return marked_turns(context) + (marked_turns(reply) or [Turn(None, "")])
         if layout.response is not None:
             return self._exchange(value, layout)
         text = as_text(value[layout.text])

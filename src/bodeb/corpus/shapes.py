@@ -9,6 +9,7 @@ from bodeb.corpus.reading import NOTICE, REASONING, REJECTED, TOOL, Turn
 from bodeb.corpus.turns import Unreadable, as_text, spoken
 
 _CITATION = re.compile(" ?(?:\ue200.*?\ue201|【[^】]*†[^】]*】)")
+_TOOL_BLOCK = re.compile(r"\n?```\nThis block is not supported on your current device yet\.\n```\n?")
 
 Conversations = Iterator[tuple[str, list[Turn]]]
 """Each one's id and turns."""
@@ -40,11 +41,12 @@ def _chatgpt(record: Any) -> Conversations:
     path, turns = _kept_branch(record["mapping"], last, "parent")
     for message in filter(None, (node.get("message") for node in path)):
         role, content = message["author"]["role"], message["content"]
+        is_hidden = (message.get("metadata") or {}).get("is_visually_hidden_from_conversation")
         if content.get("content_type") in ("thoughts", "reasoning_recap"):
             turns.append(Turn(role, "", aside=REASONING))
         elif role == "tool" or (message.get("recipient") or "all") != "all":
             turns.append(Turn(role, "", aside=TOOL))
-        elif not (message.get("metadata") or {}).get("is_visually_hidden_from_conversation"):
+        elif "context" not in str(content.get("content_type")) and not is_hidden:
             said = spoken(role, content.get("parts") or [])
             turns += [turn._replace(text=_CITATION.sub("", turn.text)) for turn in said]
     yield as_text(record.get("conversation_id") or record.get("id")), turns
@@ -57,11 +59,10 @@ def _claude(record: Any) -> Conversations:
         last = record.get("current_leaf_message_uuid") or messages[-1]["uuid"]
         messages, turns = _kept_branch({each["uuid"]: each for each in messages}, last, "parent_message_uuid")
     for message in messages:
-        # `text` also holds the reasoning, and a placeholder for each tool call.
         parts = spoken(message["sender"], message.get("content") or [])
-        turns += (
-            parts if parts[0].aside or not message.get("text") else spoken(message["sender"], message["text"])
-        )
+        # Beside parts that are not speech, `text` repeats them.
+        text = "" if parts[0].aside else _TOOL_BLOCK.sub("\n", as_text(message.get("text")))
+        turns += [Turn(message["sender"], text)] if text else parts
     yield "chat_messages", turns  # Ids are in the fingerprint, and stored models were trained with this one.
 
 

@@ -23,7 +23,8 @@ _NOT_CONVERSATIONS = re.compile(
     r"(?i)(?:^|/)(?:(?:readme|licen[cs]e|copying|changelog|citation)(?:\.\w+)?|dataset_\w+\.json"
     r"|dialogues_(?:act|emotion|topic)\w*\.txt|movie_\w+_metadata\.\w+|raw_script_urls\.\w+"
     r"|(?:channels|groups|dms|mpims|integration_logs|user|projects|message_feedback|model_comparisons)\.json"
-    r"|[^/]*\.(?:py|ipynb|sh|pdf|png|jpe?g|gif|web[pm]|wav|ogg|opus|mp[34]|vcf|lock|ya?ml|toml))$"
+    r"|chat\.html|shared_conversations\.json"
+    r"|[^/]*\.(?:py|ipynb|sh|css|js|pdf|png|jpe?g|gif|web[pm]|wav|ogg|opus|mp[34]|vcf|lock|ya?ml|toml))$"
 )
 _HUB_ID = re.compile(r"(?:hf:)?([A-Za-z0-9][\w.-]*/[\w.-]+)(?::([\w.-]+))?")
 _FILE_SUFFIX = re.compile(r"(?i)\.(?:jsonl?|ndjson|[ct]sv|txt|xlsx?|parquet|zip|t?gz|tar|bz2|xz)$")

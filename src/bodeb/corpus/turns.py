@@ -21,6 +21,7 @@ _PART_KINDS = {
     TOOL: re.compile("tool|function"),
     MEDIA: re.compile("image|video|file|audio_asset|input_audio"),
 }
+_CHATML = re.compile(r"(?s)<\|im_start\|>(\w+)\s(.*?)(?:<\|im_end\|>|\Z)")
 TURN_MARKS = ("<|endoftext|>", "|||", " EOS ")
 _STARTS_A_LIST = re.compile(r"""\s*\[\s*["'{\[]""")
 
@@ -191,6 +192,8 @@ def _item_turns(item: Any, speaker_key: str | None, text_key: str | None) -> lis
 def turns_of(value: Any, speaker_key: str | None = None, text_key: str | None = None) -> list[Turn] | None:
     """The turns of a list, of parallel lists, or of a transcript. None if it is none of these."""
     value = parsed_list(value)
+    if isinstance(value, str) and (rendered := _CHATML.findall(value)):
+        return [Turn(role, text) for role, text in rendered]
     if isinstance(value, str):
         return marked_turns(value) if "__eou__" in value else cell_turns(value)
     if isinstance(value, Mapping) and value and all(isinstance(column, list) for column in value.values()):

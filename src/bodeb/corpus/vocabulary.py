@@ -33,7 +33,7 @@ RESPONSE = _words(
     "reference response completion output answer reply assistant bot chatbot gpt ai target tgt chosen "
     "responsechosen chosenresponse "
     "botresponse assistantresponse outputtext targettext responsetext answertext responses answers outputs "
-    "targets positiveresponses a"
+    "targets positiveresponses a correctanswer correctanswers acceptableanswers groundtruthutterance"
 )
 CHOSEN = _words("chosen responsechosen chosenresponse")
 PASSAGE = _words("context story passage paragraph article document")

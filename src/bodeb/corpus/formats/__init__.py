@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bodeb.corpus.encoding import Document
+from bodeb.corpus.encoding import Document, UnknownFormat
 from bodeb.corpus.formats import (
     cornell,
     dailydialog,
     dialogpt,
+    discord_text,
     empathetic,
     json_records,
     line,
@@ -32,6 +33,7 @@ FORMATS: dict[str, Any] = {
     "json": json_records,
     "whatsapp": whatsapp,
     "line": line,
+    "discord-text": discord_text,
     "subtitles": subtitles,
     "dialogpt": dialogpt,
     "cornell": cornell,
@@ -68,6 +70,8 @@ def read(document: Document, reading: Reading) -> Iterator[Draft]:
     elif not document.head:
         reading.skip("empty files", None)
         return
+    elif not name and document.head[0].lower().startswith(("<!doctype html", "<html")):
+        raise UnknownFormat(f"{document.name} is a web page. Export the chat again, choosing JSON.")
     else:
         name = name or _detect(document, options)
         if name is None:

@@ -19,10 +19,11 @@ from bodeb.support.errors import BodebError
 _PART_OF_A_CHAT = re.compile(r"(?:message_\d+|\d{4}-\d\d-\d\d| \[part \d+\])\.json$")
 _META_NOTICE = re.compile(
     r"(?:Liked a message|Reacted \S+ to your message|You are now connected on Messenger)\W*"
-    r"|(?:[A-Z]\S* )+(?:sent an? (?:attachment|photo|link|sticker|GIF)|shared a \w+|unsent a message"
-    r"|(?:named|left|created|joined) the (?:group|call)|(?:added|removed) .+ the group|missed .+ (?:call|chat)"
-    r"|(?:set|changed) (?:the|your|his|her) .*(?:nickname|theme|photo|emoji|reaction))\b.*\."
+    r"|You (?:(?:sent|shared|unsent) an? (?:attachment|photo|link|sticker|GIF|story|post|reel|message)"
+    r"|named the group .+|(?:left|created|joined|added .+ to|removed .+ from) the group"
+    r"|(?:set|changed) \w+ (?:\w+ )?(?:nickname|theme|photo|emoji|reaction).*)\."
 )
+"""As Meta words them in English, with `You` for the sender's name."""
 
 
 def _said(time: Any, speaker: Any, text: str, is_speech: bool, **links: Any) -> Message:
@@ -50,9 +51,11 @@ def _messenger(item: Any, reading: Reading) -> Message:
     is_event = (
         item.get("type") in ("Call", "Subscribe", "Unsubscribe", "placeholder") or "call_duration" in item
     )
-    is_speech = not (is_event or item.get("is_unsent") or _META_NOTICE.fullmatch(text))
+    sender = _mended(item.get("sender_name") or item.get("senderName") or "")
+    worded = text.replace(sender, "You", 1).replace(sender.partition(" ")[0], "You", 1)
+    is_speech = not (is_event or item.get("is_unsent") or _META_NOTICE.fullmatch(worded))
     time = float(item.get("timestamp_ms") or item["timestamp"]) / 1000
-    return _said(time, _mended(item.get("sender_name") or item.get("senderName") or ""), text, is_speech)
+    return _said(time, sender, text, is_speech)
 
 
 def _discord(item: Any, reading: Reading) -> Message:
@@ -116,8 +119,9 @@ class Messenger(NamedTuple):
     message: Callable[[Any, Reading], Message | None]
 
     def matches(self, document: Document, options: CorpusOptions) -> bool:
-        present = [keys for keys in self.schemas if all(f'"{key}"' in document.opening for key in keys)]
-        first = islice(_items(document, lambda *_: None), 20 if present and is_json(document) else 0)
+        schemas = self.schemas if is_json(document) else []
+        present = [keys for keys in schemas if all(f'"{key}"' in document.opening for key in keys)]
+        first = islice(_items(document, lambda *_: None), 20 if present else 0)
         with suppress(BodebError):  # The general reader forgives more, or says what is wrong.
             return any(
                 isinstance(item, dict) and item.keys() >= keys for _, item in first for keys in present

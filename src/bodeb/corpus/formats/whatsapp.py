@@ -22,11 +22,13 @@ _STAMPED = re.compile(
     rf"(?:\]\s|\s[-–]\s|:\s){_MARK}?(?:(?P<name>[^:\"“„«<]{{1,60}}?)(?: \([^()]*\))?\s?:(?!//)\s?)?(?P<text>.*)"
 )
 _MEDIA = re.compile(
-    r"<[^\W\d][^<>]*\s[^<>]*>|<[^\0-\x7f]+>|null|\S+\.\w{2,4} \([^()]+\)|.*\.(?:pdf|vcf|docx?) \([^()]+\)"
-    r"|\w+: https://maps\.google\.com\S+|(?:image|video|audio|sticker|GIF|document) omitted"
+    r"<[^\W\d][^<>]*\s[^<>]*>|<[^\0-\x7f]+>|null|\w+: https://maps\.google\.com\S+"
+    r"|.*\.(?:jpe?g|png|webp|mp[34]|m4a|opus|pdf|vcf|docx?|xlsx?|zip) (?:\([^()]+\)|•.*)"
+    r"|(?:image|video|audio|sticker|GIF|document) omitted"
 )
 _NOTICE = re.compile(
     r"(?s)(?:This message was deleted|You deleted this message|Missed (?:group )?(?:voice|video) call"
+    r"|Messages (?:and calls|to this \w+) are .*end-to-end.*"
     r"|Waiting for this message|live location shared|POLL:.*|Se eliminó este mensaje|Eliminaste este mensaje"
     r"|Este mensaje fue eliminado|Diese Nachricht wurde gelöscht|Du hast diese Nachricht gelöscht"
     r"|Ce message a été supprimé|Vous avez supprimé ce message|Mensagem apagada|E\w+ mensagem foi apagada"
@@ -35,7 +37,7 @@ _NOTICE = re.compile(
     r"|Pesan ini (?:telah )?dihapus|Bu mesaj silindi|Llamada perdida|Verpasster \w+anruf|Chamada de \w+ perdida)\.?"
 )
 _ADDED = re.compile(
-    rf"\s*{_MARK}(?:<[^<>]+>|\w+ omitted)$|\s<[^<>]*(?:edit|bearbeitet|modifi|bewerkt|измен)[^<>]*>$"
+    rf"\s*{_MARK}(?:<[^<>]+>|[^\W\d]+ [^\W\d]+)$|\s<[^<>]*(?:edit|bearbeitet|modifi|bewerkt|измен)[^<>]*>$"
 )
 """After a caption or an edited message."""
 

@@ -1,0 +1,61 @@
+"""DiscordChatExporter's plain text and CSV. Unlike its JSON, they do not say which messages are notices."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from dateutil import parser
+
+from bodeb.corpus.encoding import Document
+from bodeb.corpus.logs import Message, conversations, date_order
+from bodeb.corpus.options import CorpusOptions
+from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
+from bodeb.corpus.table import find_header, read_tables
+from bodeb.corpus.turns import as_moment
+
+_HEADING = re.compile(r"\[(\d+[-/.]\w+[-/.]\d+,? \d[^\]]*)\] (.+?)(?: \(pinned\))?\s*")
+_AFTER_TEXT = re.compile(r"(?ms)^(?:\{(?:Attachments|Embed|Reactions|Stickers)\}|={20,})$.*")
+_NOTICE = re.compile(
+    r"(?:Joined the server|Pinned a message|Left the group|Started a (?:call|thread).*"
+    r"|Changed the channel .+|(?:Added|Removed) .+ the group)\."
+)
+
+
+def _is_header(keys: list[str]) -> bool:
+    return keys[:4] == ["authorid", "author", "date", "content"]
+
+
+def matches(document: Document, options: CorpusOptions) -> bool:
+    head = document.head
+    is_text = head[0].startswith("====") and any(line.startswith("Guild: ") for line in head[:2])
+    return is_text or ("AuthorID" in head[0] and find_header(document, _is_header) is not None)
+
+
+def _entries(document: Document) -> Iterator[tuple[int, str, str, str]]:
+    """Each message's line, time, author and text."""
+    for table in read_tables(document, _is_header):
+        yield from ((number, cells[2], cells[1], cells[3]) for number, cells in table.rows if len(cells) > 3)
+    heading, lines = None, [""]
+    for number, line in document.lines():
+        if found := _HEADING.fullmatch(line):
+            yield from [(*heading, "\n".join(lines))] if heading else ()
+            heading, lines = (number, found[1], found[2]), []
+        elif heading:
+            lines.append(line)
+    yield from [(*heading, "\n".join(lines))] if heading else ()
+
+
+def _messages(document: Document) -> Iterator[Message]:
+    days = {stamp.split()[0]: None for _, stamp, *_ in _entries(document) if re.match(r"\d+\D\d+\D\d", stamp)}
+    day_first, time = date_order([*days]) == (2, 1, 0), 0.0
+    for number, stamp, author, text in _entries(document):
+        with suppress(ValueError, OverflowError):
+            time = as_moment(stamp) or parser.parse(stamp, dayfirst=day_first).timestamp()
+        text = _AFTER_TEXT.sub("", text).strip()
+        yield Message(
+            time, author, text, NOTICE if _NOTICE.fullmatch(text) else "" if text else MEDIA, place=number
+        )
+
+
+def read(document: Document, reading: Reading) -> Iterator[Draft]:
+    return conversations(_messages(document), reading)

@@ -11,9 +11,12 @@ from bodeb.training.progress import Progress
 from bodeb.training.settings import ADJUSTABLE
 
 
-def _changes(before: dict[str, Any], now: dict[str, Any], ignored: frozenset[str] = frozenset()) -> str:
+def _changes(
+    before: dict[str, Any], now: dict[str, Any], reading: str, ignored: frozenset[str] = frozenset()
+) -> str:
     return ", ".join(
-        "the corpus differs"
+        "the corpus differs: its files or flags changed, or an earlier bodeb misread it. "
+        f"It now reads as {reading}"
         if key == "corpus"
         else f"--{key.replace('_', '-')} was {value}, not {now.get(key)}"
         for key, value in before.items()
@@ -22,12 +25,12 @@ def _changes(before: dict[str, Any], now: dict[str, Any], ignored: frozenset[str
 
 
 def starting_point(
-    out: Path, checkpoint: Checkpoint, fresh: Progress, overwrite: bool
+    out: Path, checkpoint: Checkpoint, fresh: Progress, overwrite: bool, reading: str
 ) -> Progress | ModelCard:
     """The progress to go on from, or the card of a model that this very run has already finished."""
     run = fresh.run
     if saved := checkpoint.progress():
-        changes = _changes(saved.run, run, ADJUSTABLE)
+        changes = _changes(saved.run, run, reading, ADJUSTABLE)
         if not changes:
             return saved.model_copy(update={"run": run})
         if not overwrite:
@@ -38,7 +41,11 @@ def starting_point(
     elif not overwrite:
         if (out / CARD).exists() and (card := read_card(out)):
             before = {**card.settings, "corpus": card.corpus_fingerprint}
-            if changes := _changes(before, run) if card.training else "it was converted, not trained":
+            if (
+                changes := _changes(before, run, reading)
+                if card.training
+                else "it was converted, not trained"
+            ):
                 raise BodebError(
                     f"{out}: holds a finished model ({changes}). Choose another --out (with --base {out} to train "
                     "it further), or pass --overwrite to replace it."

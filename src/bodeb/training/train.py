@@ -45,7 +45,7 @@ def train(
     with claiming(out) if hardware.is_main else nullcontext(), torch.random.fork_rng(gpus):
         hardware.wait()
         fresh = Progress(run={**run.stored(), "corpus": corpus.fingerprint}, phases=run.phases())
-        start = starting_point(out, checkpoint, fresh, overwrite)
+        start = starting_point(out, checkpoint, fresh, overwrite, corpus.reading)
         hardware.wait()
         if isinstance(start, ModelCard):
             log.info("%s is already trained with these settings. --overwrite trains it again.", out)

@@ -17,10 +17,10 @@ import torch
 import bodeb
 from bodeb.corpus import Corpus, CorpusOptions, open_corpus
 from bodeb.models import baselines
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.base import Baseline
 from bodeb.models.baselines.batch import Batch, History
 from bodeb.models.baselines.bound import bound
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.folder import read_card
 from bodeb.models.methods import METHODS
 from bodeb.models.rendering import Conversation, Renderer

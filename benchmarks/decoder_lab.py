@@ -25,7 +25,8 @@ from bodeb.corpus import Context, CorpusOptions, open_corpus
 from bodeb.engine.decoder import Decoder
 from bodeb.engine.settings import DecodingSettings
 from bodeb.replying.calibration.trial import dist2_on_equal_words, prompts_for
-from bodeb.replying.model import open_session
+from bodeb.replying.model import replier_of
+from bodeb.replying.replier import Replier
 from bodeb.scoring.evaluate import Scores
 from bodeb.scoring.reply import Reply
 from bodeb.support.seeds import derive_seed
@@ -77,9 +78,9 @@ def parser(description: str, rows: Collection[str]) -> argparse.ArgumentParser:
 
 
 @contextmanager
-def _other_head(model: bodeb.Model, kind: str | None) -> Iterator[None]:
+def _other_head(model: Replier, kind: str | None) -> Iterator[None]:
     """`redrawn`: new signs for every token. `confined`: only tokens with a tenth of the best one's mean odds."""
-    head = model._parts.engine.speaker.network.stock.get_output_embeddings()
+    head = model.scheduler.runner.network.stock.get_output_embeddings()
     drawn, generator = head.forward, torch.Generator().manual_seed(0)
 
     def forward(x: torch.Tensor) -> torch.Tensor:
@@ -100,7 +101,7 @@ def _other_head(model: bodeb.Model, kind: str | None) -> Iterator[None]:
 class Lab:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.model = bodeb.load(options.model, device=options.device, dtype=options.dtype)
+        self.model = replier_of(bodeb.load(options.model, device=options.device, dtype=options.dtype))
         self.corpus = open_corpus(options.corpus, CorpusOptions(exclude_leaks=True, speaker=options.speaker))
         options.work.mkdir(parents=True, exist_ok=True)
         self._file = options.work / "replies.jsonl"
@@ -109,7 +110,7 @@ class Lab:
             "".join(f"{line}\n" for line in lines)
         )  # without any line that a kill cut short
         self._stored = dict(map(json.loads, lines))
-        self._identity = self.model._card.identity
+        self._identity = self.model.card.identity
 
     def contexts(self, split: str, count: int | None = None) -> list[Context]:
         return self.corpus.contexts(split, count or self.options.contexts)
@@ -128,15 +129,18 @@ class Lab:
                 if (system.head, bool(system.decoder.noise)) == (head, noisy)
                 for seed in range(system.seeds)
             }
-            session, keys = open_session(self.model, DecodingSettings(), streams=False), {}
-            for key, (prompt, seed, decoder) in jobs.items():
-                if key not in self._stored:
-                    keys[session.submit(prompt, DecodingSettings(seed=seed), decoder=decoder)] = key
+            keys = {
+                self.model.submit(prompt, DecodingSettings(seed=seed), decoder): key
+                for key, (prompt, seed, decoder) in jobs.items()
+                if key not in self._stored
+            }
             with _other_head(self.model, head), self._file.open("a") as file:
-                while session.busy:
-                    for number, generated in session.step():
-                        self._stored[keys[number]] = generated.text
-                        print(json.dumps([keys[number], generated.text]), file=file, flush=True)
+                while self.model.tickets:
+                    for ticket in self.model.step():
+                        if ticket.error:
+                            raise ticket.error
+                        self._stored[keys[ticket]] = ticket.replies[0].text
+                        print(json.dumps([keys[ticket], ticket.replies[0].text]), file=file, flush=True)
 
     def replies(self, system: System, seed: int, contexts: list[Context]) -> list[Reply]:
         return [

@@ -29,7 +29,7 @@ _MATCHING_ROUNDS = 3
 
 
 def _default(bench: lab.Lab, seeds: int) -> System:
-    return System("Default", "", choose_decoder(DecodingSettings(), bench.model._card), seeds=seeds)
+    return System("Default", "", choose_decoder(DecodingSettings(), bench.model.card), seeds=seeds)
 
 
 def _rival(family: str, decoder: Decoder, temperature: float) -> System:

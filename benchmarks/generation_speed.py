@@ -16,11 +16,11 @@ import bodeb
 from bodeb.bayes.scales import StoredScales
 from bodeb.corpus import open_corpus
 from bodeb.engine.decoder import Decoder
-from bodeb.engine.rows import Request
-from bodeb.engine.settings import DecodingSettings
+from bodeb.engine.request import Request
 from bodeb.models.folder import SCALES
 from bodeb.models.rendering import Conversation
 from bodeb.models.windows import fit_prompt
+from bodeb.replying.model import replier_of
 
 CONTEXT, NEW, CAP, PEER_BATCH = 48, 16, 32, 32
 
@@ -28,8 +28,7 @@ CONTEXT, NEW, CAP, PEER_BATCH = 48, 16, 32, 32
 class Rivals:
     def __init__(self, folder: Path, options: argparse.Namespace) -> None:
         self.folder, self.options = folder, options
-        self.model = bodeb.load(folder, device=options.device, dtype=options.dtype)
-        self.engine = self.model._parts.engine
+        self.replier = replier_of(bodeb.load(folder, device=options.device, dtype=options.dtype))
         self.stock: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=options.dtype).to(options.device)
         self.ceiling = harness.arithmetic_ceiling(options)
         self.new_tokens = 0
@@ -37,18 +36,23 @@ class Rivals:
     def ours(
         self, prompts: list[list[int]], new: int, *, exactly: bool, seed: int = 0, mean: bool = False
     ) -> int:
-        vocabulary = self.engine.vocabulary
+        scheduler = self.replier.scheduler
+        vocabulary, decoder = scheduler.sampler.vocabulary, Decoder(noise=float(not mean))
         if exactly:
-            self.engine.vocabulary = replace(vocabulary, ends=frozenset())
-        decoder, slots = Decoder(noise=float(not mean)), min(len(prompts), self.engine.default_slots())
-        batch = self.engine.open(DecodingSettings(max_new_tokens=new), slots, decoder)
-        for number, prompt in enumerate(prompts):
-            batch.submit(Request(prompt, seed * 10**6 + number, 0, new, decoder))
-        self.new_tokens = 0
-        while batch.waiting or batch.running:
-            ended = [output for output in batch.step() if output.finish_reason]
-            self.new_tokens += sum(len(output.tokens) + (output.finish_reason == "stop") for output in ended)
-        self.engine.vocabulary = vocabulary
+            scheduler.sampler.vocabulary = replace(vocabulary, ends=frozenset())
+        requests = [
+            Request(prompt, [(seed * 10**6 + number, 0)], new, decoder, lasting=len(prompts) == 1)
+            for number, prompt in enumerate(prompts)
+        ]
+        for request in requests:
+            scheduler.submit(request)
+        while scheduler.waiting or scheduler.running:
+            scheduler.step()
+        if errors := [request.error for request in requests if request.error]:
+            raise errors[0]
+        rows = [request.siblings[0][0] for request in requests]
+        self.new_tokens = sum(len(row.tokens) + (row.finish_reason == "stop") for row in rows)
+        scheduler.sampler.vocabulary = vocabulary
         return len(prompts)
 
     def generate(self, prompts: list[list[int]], new: int, *, exactly: bool, batch: int) -> int:
@@ -68,10 +72,10 @@ class Rivals:
 
     def bound(self, replies: int, context_tokens: int, new_tokens: int) -> str:
         """Replies a second if the means' and the noise's products ran at the ceiling, and all else were free."""
-        stock = self.engine.speaker.network.stock
+        stock = self.replier.scheduler.runner.network.stock
         head = stock.get_output_embeddings()
-        noisy = [layer.layer for layer in self.engine.speaker.draws._layers]
-        last = self.engine.speaker.network.blocks[-1].mlp
+        noisy = [layer.layer for layer in self.replier.scheduler.runner.draws.layers._layers]
+        last = self.replier.scheduler.runner.network.blocks[-1].mlp
 
         def weights(module: Any) -> int:
             layers = [
@@ -79,7 +83,7 @@ class Rivals:
             ]
             return sum(m.weight.numel() * (1 + (m in noisy)) for m in layers)
 
-        every_token = sum(map(weights, self.engine.speaker.network.blocks)) - weights(last)
+        every_token = sum(map(weights, self.replier.scheduler.runner.network.blocks)) - weights(last)
         flops = (
             2 * every_token * (context_tokens + new_tokens - replies)
             + 2 * (weights(last) + weights(head)) * new_tokens
@@ -130,9 +134,7 @@ def corpus(rivals: Rivals) -> None:
     """The contexts are dealt out over the rounds, so that together they cover the sample once."""
     options = rivals.options
     contexts = open_corpus(options.corpus).contexts("test", options.contexts)
-    rendered = rivals.model._parts.renderer.render(
-        [Conversation(c.turns, awaits_reply=True) for c in contexts]
-    )
+    rendered = rivals.replier.renderer.render([Conversation(c.turns, awaits_reply=True) for c in contexts])
     prompts = [fit_prompt(one, 1024 - CAP) for one in rendered]
     size = -(-len(prompts) // options.repeats)
     shares = [prompts[start : start + size] for start in range(0, len(prompts), size)]

@@ -15,9 +15,9 @@ from scipy import stats
 from bodeb.corpus import Context
 from bodeb.engine.decoder import choose_decoder
 from bodeb.engine.settings import DecodingSettings
+from bodeb.engine.uncertainty import uncertainty
 from bodeb.replying.calibration.trial import prompts_for
 from bodeb.replying.messages import Prompt
-from bodeb.replying.model import generate_in_order
 from bodeb.scoring.reply import Reply
 from bodeb.support.seeds import derive_seed
 
@@ -27,18 +27,17 @@ Turns = tuple[str, ...]
 
 def _measured(bench: lab.Lab, contexts: list[Turns]) -> list[dict]:
     """The default decoder's reply to each context, and the uncertainty at every token of both. Kept on disk."""
-    parts, settings = bench.model._parts, DecodingSettings()
+    replier, settings = bench.model, DecodingSettings()
     file = bench.options.work / "token-uncertainty.jsonl"
     stored = dict(map(json.loads, file.read_text().splitlines())) if file.exists() else {}
-    decoder = asdict(choose_decoder(settings, parts.card))
-    keys = [derive_seed(parts.card.identity, decoder, turns) for turns in contexts]
+    decoder = asdict(choose_decoder(settings, replier.card))
+    keys = [derive_seed(replier.card.identity, decoder, turns) for turns in contexts]
     missing = {key: Prompt(turns) for key, turns in zip(keys, contexts, strict=True) if key not in stored}
-    replies = list(generate_in_order(bench.model, missing.values(), settings))
+    replies = list(bench.model.generate(missing.values(), settings))
     for (key, prompt), reply in zip(missing.items(), replies, strict=True):
-        ids = parts.encode(prompt, 64)[0]
-        nats = parts.engine.uncertainty(
-            ids[:1], ids[1:] + parts.renderer.encode(reply.text), settings
-        ).tolist()
+        ids = replier.encode(prompt, 64)[0]
+        tokens = ids[1:] + replier.renderer.encode(reply.text)
+        nats = uncertainty(replier.scheduler.runner, ids[:1], tokens, replier.card.noise_seed).tolist()
         # The token that ends the context is markup.
         stored[key] = {"text": reply.text, "context": nats[: len(ids) - 2], "reply": nats[len(ids) - 1 :]}
         with file.open("a") as appended:
@@ -47,7 +46,7 @@ def _measured(bench: lab.Lab, contexts: list[Turns]) -> list[dict]:
 
 
 def _over_spans(bench: lab.Lab, turns: Turns, row: dict) -> dict[str, float]:
-    last_turn = min(len(bench.model._parts.renderer.encode(turns[-1])), 32)
+    last_turn = min(len(bench.model.renderer.encode(turns[-1])), 32)
     spans = {
         "the last turn": row["context"][-last_turn:],
         "the last 32 tokens": row["context"][-32:],
@@ -64,11 +63,11 @@ def _over_spans(bench: lab.Lab, turns: Turns, row: dict) -> dict[str, float]:
 @torch.inference_mode()
 def _at_the_mean(bench: lab.Lab, turns: Turns, reply: str) -> dict[str, float]:
     """What an ordinary model has to go on."""
-    parts = bench.model._parts
-    speaker, prompt = parts.engine.speaker, parts.encode(Prompt(turns), 64)[0]
-    ids = torch.tensor(prompt + parts.renderer.encode(reply), device=speaker.device)
-    speaker.draws.use_rows(None)
-    log_p = speaker.network(ids, [len(ids)], torch.arange(len(ids) - 1, device=ids.device)).log_softmax(1)
+    replier = bench.model
+    runner, prompt = replier.scheduler.runner, replier.encode(Prompt(turns), 64)[0]
+    ids = torch.tensor(prompt + replier.renderer.encode(reply), device=runner.network.device)
+    runner.draws.prepare([])
+    log_p = runner.network(ids, [len(ids)], torch.arange(len(ids) - 1, device=ids.device)).log_softmax(1)
     read = len(prompt) - 1
     return {
         "token entropy of the reply": torch.special.entr(log_p[read:].exp()).sum(1).mean().item(),
@@ -92,7 +91,7 @@ def _length_matched(bench: lab.Lab, strange: list[Turns], pool: list[Context]) -
     """For each, an unused familiar context with the nearest token counts, in all and in the last turn."""
 
     def size(turns: Turns) -> list[float]:
-        counts = [len(bench.model._parts.renderer.encode(turn)) for turn in turns]
+        counts = [len(bench.model.renderer.encode(turn)) for turn in turns]
         return [math.log(sum(counts)), math.log(counts[-1])]
 
     familiar = list(dict.fromkeys(c.turns[-_TURNS:] for c in pool if len(c.turns) >= _TURNS))
@@ -120,7 +119,7 @@ def strange(bench: lab.Lab) -> None:
             {
                 **_over_spans(bench, turns, row),
                 **_at_the_mean(bench, turns, row["text"]),
-                "length (a check of the matching)": len(bench.model._parts.encode(Prompt(turns), 64)[0]),
+                "length (a check of the matching)": len(bench.model.encode(Prompt(turns), 64)[0]),
             }
             for turns, row in zip(contexts, _measured(bench, contexts), strict=True)
         ]
@@ -132,11 +131,11 @@ def strange(bench: lab.Lab) -> None:
 
 def abstain(bench: lab.Lab) -> None:
     """At the threshold that calibration stored, and on exactly the least sure fifth."""
-    contexts, rule = bench.contexts("test"), bench.model._card.calibration["abstention"]
+    contexts, rule = bench.contexts("test"), bench.model.card.calibration["abstention"]
     prompts, plain = prompts_for(contexts), DecodingSettings()
-    wary = list(generate_in_order(bench.model, prompts, DecodingSettings(abstain=True)))
+    wary = list(bench.model.generate(prompts, DecodingSettings(abstain=True)))
     withheld = [prompt for prompt, reply in zip(prompts, wary, strict=True) if reply.abstained]
-    unsaid = generate_in_order(bench.model, withheld, plain)
+    unsaid = bench.model.generate(withheld, plain)
     replies = [
         Reply(context.turns, (next(unsaid) if reply.abstained else reply).text)
         for context, reply in zip(contexts, wary, strict=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from bodeb.bayes.settings import BayesSettings, ConversionSettings
 from bodeb.corpus import CorpusOptions, open_corpus
 from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelection
-from bodeb.models.baselines.settings import BaselineSettings
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import as_replies
@@ -58,10 +58,11 @@ def calibrate(model: str | Path, corpus: Any, **settings: Any) -> dict[str, Any]
 
 
 def load(model: str | Path, **settings: Any) -> "Model":
-    """Open a model folder, or any Hugging Face causal language model. The settings are `device` and `dtype`."""
-    from bodeb.replying.model import load_model
+    """Open a model folder, or any Hugging Face causal language model, with settings such as `device`."""
+    from bodeb.replying.loading import load_replier
+    from bodeb.replying.model import Model
 
-    return load_model(model, *_grouped(settings, LoadingSettings))
+    return Model(load_replier(model, *_grouped(settings, LoadingSettings)))
 
 
 def generate(

@@ -2,9 +2,9 @@ import pytest
 import tiny
 import torch
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines import class_of
 from bodeb.models.baselines.batch import Batch, History
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.methods import METHODS
 
 

@@ -3,12 +3,14 @@
 import pytest
 import torch
 
+from bodeb.engine.runner import BlockRunner
+from bodeb.engine.stepped import BaselineRunner
 from bodeb.models.baselines import hredgan
 from bodeb.models.baselines.latent import Latent
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.vocabulary import UNKNOWN
 from bodeb.models.methods import METHODS
-from bodeb.models.protocol import Line
+from bodeb.models.protocol import Conditioned, Line
 
 BASELINES = [name for name, method in METHODS.items() if method.baseline]
 DIALOGUES = [
@@ -19,6 +21,7 @@ DIALOGUES = [
 ]
 
 
+@torch.inference_mode()
 def forced(network, dialogues, slots, seeds=(1, 2, 3, 4), noise=1.0):
     """Each reply's logits, as lines come and go. A line waits a step longer than the one before it."""
     waiting = [
@@ -26,14 +29,20 @@ def forced(network, dialogues, slots, seeds=(1, 2, 3, 4), noise=1.0):
         for turns, seed in zip(dialogues, seeds, strict=False)
     ]
     replies, logits = dict(waiting), {line: [] for line, _ in waiting}
-    stepper, running = network.stepper(slots), []
+    latent = isinstance(network, Conditioned)
+    runner = BlockRunner(network.network, None, 10**6, 64, network) if latent else BaselineRunner(network)
+    running = []
     while waiting or running:
-        fresh = [waiting.pop(0)[0]] if waiting and len(running) < slots else []
-        for line, row in zip(running + fresh, stepper.logits(running, fresh), strict=True):
+        if waiting and len(running) < slots:
+            running.append(waiting.pop(0)[0])
+            assert runner.admit(running[-1:])
+        for line, row in runner.advance(running).items():
             logits[line].append(row)
-        running = [line for line in running + fresh if len(line.tokens) < len(replies[line])]
-        for line in running:
-            line.tokens.append(replies[line][len(line.tokens)])
+            if len(line.tokens) == len(replies[line]):
+                running.remove(line)
+                runner.release(line)
+            else:
+                line.tokens.append(replies[line][len(line.tokens)])
     return [torch.stack(rows) for rows in logits.values()]
 
 
@@ -61,6 +70,18 @@ def test_steps_give_the_likelihood_that_training_sees(build, batch, monkeypatch,
     logits = torch.cat(forced(network, DIALOGUES, 3, noise=0))
     stepped = torch.nn.functional.cross_entropy(logits, whole.replies.ids, reduction="none")
     torch.testing.assert_close(stepped, network.read_once(whole).nll, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["hred", "svt"])
+def test_lines_that_missed_a_step_are_fed_again(build, method):
+    """As after a neighbour's failure."""
+    network = build(method)
+    expected = forced(network, DIALOGUES[:2], 2)
+    lines = [Line([t for turn in DIALOGUES[at][:-1] for t in (*turn, 0)], at + 1, 1.0, 8) for at in (0, 1)]
+    lines[0].tokens += DIALOGUES[0][-1][:3]
+    lines[1].tokens += DIALOGUES[1][-1][:1]
+    found = BaselineRunner(network).advance(lines)
+    torch.testing.assert_close([found[line] for line in lines], [expected[0][3], expected[1][1]])
 
 
 def test_the_unknown_token_is_never_written(build):

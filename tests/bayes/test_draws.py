@@ -5,7 +5,7 @@ from safetensors.torch import load_file, save_file
 from scipy import stats
 from torch.nn.functional import softplus
 
-from bodeb.bayes.draws import Draws, Rows
+from bodeb.bayes.draws import DrawRows, Draws
 from bodeb.bayes.scales import StoredScales
 
 BOTH = pytest.mark.parametrize("architecture", ["gpt2", "llama"])
@@ -56,7 +56,7 @@ def test_a_row_s_draw_equals_the_same_draw_in_ordinary_weights(trained, architec
     means = {name: p.clone() for name, p in stock.named_parameters()}
     draws.set_noise(3)
     signs, ids = draws.signs([1, 2, 3]), torch.arange(5, 29).view(3, 8)
-    draws.use_rows(Rows(signs, torch.arange(3).repeat_interleave(8)))
+    draws.use_rows(DrawRows(signs, torch.arange(3).repeat_interleave(8)))
     batched = stock(ids).logits
     for row in range(3):
         ordinary = tiny.plain(trained(architecture))

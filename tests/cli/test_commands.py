@@ -121,7 +121,7 @@ def test_chat_shades_unsure_words_and_says_the_same(run, trained, monkeypatch):
 
 
 def test_chat_shows_control_characters_as_text(run, trained, monkeypatch):
-    monkeypatch.setattr("bodeb.replying.chat.stream_text", lambda *_: iter(["\x1b[2J", "[red]hi"]))
+    monkeypatch.setattr("bodeb.replying.replier.Replier.stream", lambda *_: iter(["\x1b[2J", "[red]hi"]))
     assert run("chat", trained("gpt2"), typed="Hello\n")[1] == "\\x1b[2J[red]hi\n"
 
 

@@ -1,31 +1,32 @@
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
 import tiny
 import torch
 
 import bodeb
-from bodeb.engine.causal import CausalModel
-from bodeb.engine.decoder import choose_decoder
-from bodeb.engine.rows import Request
-from bodeb.engine.settings import DecodingSettings
+from bodeb.engine.decoder import Decoder
+from bodeb.engine.graphs import Graphs
+from bodeb.engine.request import Request
+from bodeb.replying.model import replier_of
 
 BOTH = pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 CONTEXTS = [turns[: 1 + i % 3] for i, turns in enumerate(tiny.dialogues("test")[:9])] + [["a"]]
-REQUESTS = [Request(list(range(10 + n, 10 + 2 * n)), n, n, 12) for n in (3, 30, 1, 11, 17)]
+PROMPTS = {n: list(range(10 + n, 10 + 2 * n)) for n in (3, 30, 1, 11, 17)}
 
 
-def finished(model, slots, requests=REQUESTS, **given):
-    settings = DecodingSettings(max_new_tokens=12, paper=True, **given)
-    decoder = choose_decoder(settings, model._card)
-    batch, outputs = model._parts.engine.open(settings, slots, decoder), []
+def finished(model, **decoder):
+    """Each prompt's reply from the draw whose seed is the prompt's length, three at a time."""
+    replier = replier_of(model)
+    shared = {"noise_seed": replier.card.noise_seed, "batch_size": 3}
+    requests = [Request(ids, [(n, n)], 12, Decoder(**decoder), **shared) for n, ids in PROMPTS.items()]
     for request in requests:
-        batch.submit(replace(request, decoder=decoder, draw_seed=settings.fixed_draw or request.draw_seed))
-    while batch.waiting or batch.running:
-        outputs += batch.step()
-    return [tokens for _, tokens in sorted((o.number, o.tokens) for o in outputs if o.finish_reason)]
+        replier.scheduler.submit(request)
+    while replier.scheduler.waiting or replier.scheduler.running:
+        replier.scheduler.step()
+    assert not any(request.error for request in requests)
+    return [request.siblings[0][0].tokens for request in requests]
 
 
 def slow_greedy(stock, prompt, vocabulary):
@@ -45,32 +46,34 @@ def slow_greedy(stock, prompt, vocabulary):
 def test_batched_draws_match_ordinary_weights_decoded_one_at_a_time(trained, architecture):
     folder = trained(architecture)
     model = bodeb.load(folder)
-    engine = model._parts.engine
-    drawn, mean = finished(model, 3), finished(model, 3, mean=True)
+    scheduler = replier_of(model).scheduler
+    vocabulary, draws = scheduler.sampler.vocabulary, scheduler.runner.draws.layers
+    drawn, mean = finished(model), finished(model, noise=0)
     assert drawn != mean
-    for request, from_draw, from_mean in zip(REQUESTS, drawn, mean, strict=True):
-        stock = tiny.plain(folder).requires_grad_(False)
-        assert from_mean == slow_greedy(stock, request.prompt, engine.vocabulary)
-        head = stock.get_output_embeddings()
-        head.weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
-        stock.load_state_dict(
-            engine.speaker.draws.dense_parameters(engine.speaker.draws.signs([request.draw_seed])[0]),
-            strict=False,
-        )
-        assert from_draw == slow_greedy(stock, request.prompt, engine.vocabulary)
+    stock, noisy = tiny.plain(folder).requires_grad_(False), tiny.plain(folder).requires_grad_(False)
+    head = noisy.get_output_embeddings()
+    head.weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
+    for (seed, prompt), from_draw, from_mean in zip(PROMPTS.items(), drawn, mean, strict=True):
+        assert from_mean == slow_greedy(stock, prompt, vocabulary)
+        noisy.load_state_dict(draws.dense_parameters(draws.signs([seed])[0]), strict=False)
+        assert from_draw == slow_greedy(noisy, prompt, vocabulary)
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma2"])
 @pytest.mark.parametrize(
-    "settings", [{}, {"temperature": 1.5, "top_p": 0.9}, {"fixed_draw": 1}, {"mean": True}]
+    "settings", [{}, {"paper": True}, {"top_p": 0.9, "contrast": 1}, {"fixed_draw": 1}, {"candidates": 2}]
 )
-def test_the_gpu_runner_matches_the_cpu_s(trained, architecture, settings, monkeypatch):
-    """In real graphs where there is a GPU. The long prompts make the cache grow while rows are running."""
-    requests = [*REQUESTS, Request(list(range(20, 136)), 0, 0, 12), *REQUESTS]
-    expected = finished(bodeb.load(trained(architecture), device="cpu"), 3, requests, **settings)
-    monkeypatch.setattr(CausalModel, "runs_in_graphs", True)
-    monkeypatch.setattr("bodeb.engine.graphed._SHORTEST_SPAN", 16)
-    assert finished(bodeb.load(trained(architecture)), 3, requests, **settings) == expected
+def test_replayed_graphs_give_the_replies_of_ordinary_passes(trained, architecture, settings):
+    """In real graphs where there is a GPU. Elsewhere a replay runs the step again on the tensors that it held."""
+    settings = {"max_new_tokens": 10, "batch_size": 3, **settings}
+    expected = bodeb.load(trained(architecture), device="cpu").replies(CONTEXTS[3:], **settings)
+    model = bodeb.load(trained(architecture))
+    runner = replier_of(model).scheduler.runner
+    if not torch.cuda.is_available():
+        runner.graphs = Graphs(torch.device("cpu"))
+        runner.graphs.record = lambda step: step
+    assert model.replies(CONTEXTS[3:], **settings) == expected
+    assert runner.graphs.replays > 10
 
 
 @BOTH
@@ -115,26 +118,24 @@ def test_the_noise_seed_is_stored_and_can_be_overridden(trained):
 
 
 @BOTH
-@pytest.mark.parametrize("in_bursts", [False, True])
-def test_streamed_pieces_add_up_to_the_reply(trained, architecture, in_bursts, monkeypatch):
+def test_streamed_pieces_add_up_to_the_reply(trained, architecture):
     """A random model writes broken UTF-8, which is the hard case."""
-    if in_bursts:
-        monkeypatch.setattr(CausalModel, "runs_in_graphs", True)
     model = bodeb.load(trained(architecture))
     streams = [list(model.stream(context, max_new_tokens=20, temperature=1)) for context in CONTEXTS]
     for context, pieces in zip(CONTEXTS, streams, strict=True):
         assert "".join(pieces) == model.reply(context, max_new_tokens=20, temperature=1)
-    # A GPU reports several tokens at a time, so a short reply may come whole.
     assert sum(len(pieces) > 1 for pieces in streams) > len(streams) / 2
 
 
-def test_a_stream_that_another_call_overtook_says_so(trained):
+def test_calls_may_overlap_and_a_dropped_stream_stops(trained):
     model = bodeb.load(trained("gpt2"))
-    stream = model.stream("Hello")
-    next(stream)
-    model.reply("Goodbye", max_new_tokens=2)
-    with pytest.raises(bodeb.BodebError, match="one call at a time"):
-        list(stream)
+    stream, dropped = model.stream("Hello"), model.stream("Dropped")
+    first = next(stream)
+    next(dropped)
+    dropped.close()
+    model.reply("Goodbye", max_new_tokens=2, noise_seed=1)
+    assert first + "".join(stream) == model.reply("Hello")
+    assert not replier_of(model).scheduler.running
 
 
 @BOTH
@@ -152,7 +153,7 @@ def test_a_model_that_wants_to_stop_at_once_still_says_something(tmp_path):
     tiny.tokenizer().save_pretrained(tmp_path)
     model = bodeb.load(tmp_path)
     assert all(model.replies(CONTEXTS))
-    assert {len(tokens) for tokens in finished(model, 3)} == {1}
+    assert {len(tokens) for tokens in finished(model)} == {1}
 
 
 def test_the_checkpoint_s_own_generation_settings_are_ignored(base, tmp_path):
@@ -165,3 +166,11 @@ def test_the_checkpoint_s_own_generation_settings_are_ignored(base, tmp_path):
         for folder in (base("gpt2"), tmp_path)
     )
     assert ours == theirs
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_most_steps_on_a_gpu_are_replays_of_real_graphs(trained, monkeypatch):
+    replay, replayed = torch.cuda.CUDAGraph.replay, []
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replayed.append(graph) or replay(graph))
+    (answer,) = bodeb.load(trained("gpt2")).answers("Hello", mean=True, uncertainty=False, max_new_tokens=40)
+    assert len(replayed) >= len(answer.tokens) - 4 > 0

@@ -8,9 +8,11 @@ import torch
 import bodeb
 from bodeb.engine.decoder import GREEDY, UNCALIBRATED, Decoder, choose_decoder
 from bodeb.engine.guidance import Repeats, guided
+from bodeb.engine.scheduler import Scheduler
 from bodeb.engine.settings import DecodingSettings
 from bodeb.models.folder import ModelCard
 from bodeb.replying.messages import Prompt
+from bodeb.replying.model import replier_of
 
 CONTEXTS = [turns[: 1 + i % 3] for i, turns in enumerate(tiny.dialogues("test")[:5])]
 
@@ -76,23 +78,20 @@ def slow_guided(stock, prompt, bare, vocabulary):
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "opt"])
 def test_guided_replies_match_the_formula_applied_one_token_at_a_time(trained, architecture):
     model, stock = bodeb.load(trained(architecture)), tiny.plain(trained(architecture))
-    parts, settings = model._parts, {"mean": True, "max_new_tokens": 8}
+    replier, settings = replier_of(model), {"mean": True, "max_new_tokens": 8}
     found = model.replies(
         CONTEXTS, contrast=0.7, repeat_penalty=1.5, length_bonus=-2, batch_size=3, **settings
     )
-    slow = [
-        slow_guided(stock, *parts.encode(Prompt(turns), 8), parts.engine.vocabulary) for turns in CONTEXTS
-    ]
-    assert found == [parts.renderer.decode(ids).strip() for ids in slow]
+    vocabulary = replier.scheduler.sampler.vocabulary
+    slow = [slow_guided(stock, *replier.encode(Prompt(turns), 8), vocabulary) for turns in CONTEXTS]
+    assert found == [replier.renderer.decode(ids).strip() for ids in slow]
     assert found != model.replies(CONTEXTS, **settings)
 
 
 def test_the_candidate_that_its_context_explains_best_wins(trained, monkeypatch):
-    from bodeb.engine.batch import Batch
-
-    contests, winner = [], Batch._winner
+    contests, winner = [], Scheduler._winner
     monkeypatch.setattr(
-        Batch, "_winner", lambda self, contest: contests.append(contest) or winner(self, contest)
+        Scheduler, "_winner", lambda self, rows: contests.append(rows[:]) or winner(self, rows)
     )
     model, stock = bodeb.load(trained("gpt2")), tiny.plain(trained("gpt2"))
     replies = [
@@ -110,12 +109,12 @@ def test_the_candidate_that_its_context_explains_best_wins(trained, monkeypatch)
     whole = [
         (reply, c)
         for reply, c in zip(replies, contests, strict=True)
-        if set(c.finished.values()) == {"length"}
+        if {row.finish_reason for row in c} == {"length"}
     ]
     assert len(whole) > 2
     for reply, contest in whole:
-        assert len({tuple(row.line.tokens) for row in contest.rows}) == 5
-        assert reply == model._parts.renderer.decode(max(contest.rows, key=merit).line.tokens).strip()
+        assert len({tuple(row.line.tokens) for row in contest}) == 5
+        assert reply == replier_of(model).renderer.decode(max(contest, key=merit).line.tokens).strip()
 
 
 TUNED = {"noise": 1.5, "temperature": 0.3, "contrast": 0.9}
@@ -143,6 +142,7 @@ TUNED = {"noise": 1.5, "temperature": 0.3, "contrast": 0.9}
             Decoder(**{**TUNED, "noise": 0}),
         ),
         ({"decoding": {"top_k": 7}}, {}, Decoder(temperature=1, top_k=7)),
+        ({"decoding": {"top_k": 7}}, {"top_k": 0}, Decoder(temperature=1)),
         ({"decoding": {"top_k": 7}}, {"mean": True}, Decoder(noise=0)),
     ],
 )

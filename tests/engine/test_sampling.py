@@ -4,7 +4,7 @@ from scipy import stats
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from bodeb.engine.decoder import Decoder
-from bodeb.engine.sampling import Sampler, Vocabulary, filtered, table_offsets
+from bodeb.engine.sampler import filtered, sample, table_offsets
 
 
 @pytest.mark.parametrize("spread", [0.5, 4.0])
@@ -32,9 +32,7 @@ def test_filters_keep_what_transformers_keeps(settings, warpers, spread):
 
 def test_sampling_follows_the_tempered_softmax_over_the_whole_vocabulary():
     size, count = 120, 60_000  # more tokens than the 50 that transformers would keep by default
-    vocabulary = Vocabulary.of(["a"] * size, set(), size, torch.device("cpu"))
-    sampler = Sampler(vocabulary, Decoder(temperature=0.7))
     logits = torch.linspace(0, 3, size)
-    tokens, _ = sampler(logits.repeat(count, 1), torch.ones(count, dtype=torch.bool), table_offsets(0, count))
+    tokens = sample(logits.repeat(count, 1), Decoder(temperature=0.7), table_offsets(0, count))
     expected = (logits.double() / 0.7).softmax(0) * count
     assert stats.chisquare(tokens.bincount(minlength=size), expected).pvalue > 0.001

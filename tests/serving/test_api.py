@@ -12,6 +12,9 @@ from servers import CHAT, Server
 from tiny import plain, tokenizer
 
 import bodeb
+from bodeb.engine.settings import DecodingSettings
+from bodeb.replying.messages import Prompt
+from bodeb.replying.model import replier_of
 
 HELLO = [{"role": "user", "content": "How was your weekend?"}]
 # Greedy at the mean, this model never ends a reply by itself.
@@ -88,6 +91,20 @@ def test_roles_parts_and_runs_of_messages(create, local):
     neutral = {"frequency_penalty": 0, "tools": [], "user": "ana", "temperature": None, "stop": ""}
     expected = local.reply(turns, system="Be brief.", seed=1, max_new_tokens=12)
     assert texts(create(messages, seed=1, **neutral)) == [expected]
+
+
+def test_a_last_message_from_the_assistant_is_continued(create, local):
+    (rest,) = replier_of(local).generate(
+        [Prompt([HELLO[0]["content"]], begun="It was")], DecodingSettings(mean=True, max_new_tokens=12)
+    )
+    messages = [*HELLO, {"role": "assistant", "content": "It was"}]
+    assert texts(create(messages, extra_body={"mean": True})) == [rest.text]
+    assert gathered(create(messages, stream=True, extra_body={"mean": True}))[0][0] == rest.text
+
+
+def test_a_system_prompt_that_cannot_fit_is_refused(create):
+    with pytest.raises(openai.BadRequestError, match=r"system prompt has .* tokens"):
+        create([{"role": "system", "content": "word " * 3000}, *HELLO])
 
 
 def test_an_unseeded_request_has_a_new_seed_and_reports_it(create):
@@ -190,7 +207,7 @@ def test_a_full_queue_refuses_until_a_client_leaves(create, server, stream):
         ({"messages": []}, "messages"),
         ({"messages": HELLO * 257}, "messages"),
         ({"messages": [{"role": "system", "content": "Hi."}]}, "messages"),
-        ({"messages": [*HELLO, {"role": "assistant", "content": "Hi."}]}, "messages"),
+        ({"messages": [{"role": "assistant", "content": "Hi."}]}, "messages"),
         ({"messages": [{"role": "tool", "content": "1"}]}, "messages[0].role"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages[0].content"),
         ({"n": 17}, "n"),

@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import bodeb
 from bodeb.engine.settings import DecodingSettings
 from bodeb.replying.messages import Generated, Token
+from bodeb.replying.model import replier_of
+from bodeb.replying.stops import apply_stops
 from bodeb.serving.chat.metrics import Metrics
-from bodeb.serving.chat.request import ChatRequest, make_order
-from bodeb.serving.chat.scheduler import Scheduler
-from bodeb.serving.chat.stops import apply_stops
+from bodeb.serving.chat.request import ChatRequest, read_request
+from bodeb.serving.chat.worker import ChatJob, Worker
 from bodeb.serving.extra import require_serve_extra
 from bodeb.serving.listening import listen
 from bodeb.serving.settings import AccessSettings, Limits
@@ -21,7 +23,7 @@ from bodeb.support.errors import BodebError
 
 def order(content="Hi.", flags=None, **fields):
     request = ChatRequest(messages=[{"role": "user", "content": content}], **fields)
-    return make_order(request, DecodingSettings(**flags or {}), Limits())
+    return read_request(request, DecodingSettings(**flags or {}), Limits())
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
@@ -56,55 +58,35 @@ def test_stopping_a_stream_is_stopping_at_the_first_letter_that_ends_a_stop(piec
             {"mean": True, "max_new_tokens": 9, "temperature": 0.7},
         ),
         ({"variety": 0.8}, {"temperature": 0.7}, {"temperature": 0.7}),
-        ({"variety": 0.8}, {"top_p": 1.0}, {"variety": 0.8}),
+        ({"variety": 0.8}, {"top_p": 1.0}, {"variety": 0.8, "top_p": 1.0}),
         ({"mean": True, "top_k": 5}, {"variety": 0.2}, {"variety": 0.2}),
         ({"noise": 2.0, "fixed_draw": 1}, {"mean": True}, {"mean": True}),
     ],
 )
 def test_a_request_overrules_only_the_flags_that_it_contradicts(flags, fields, expected):
-    assert order(flags={"seed": 4, **flags}, **fields).settings == DecodingSettings(seed=4, **expected)
+    assert order(flags={"seed": 4, **flags}, **fields)[1] == DecodingSettings(seed=4, **expected)
 
 
-class Echo:
-    """A session that repeats each prompt. It refuses "bad", fails on "fatal" and never finishes "slow"."""
+def test_the_worker_outlives_a_refusal_and_a_failure_and_can_give_up(base, monkeypatch):
+    model = bodeb.load(base("gpt2"))
+    replier = replier_of(model)
+    run, fatal = replier.scheduler.runner.network.run, replier.renderer.encode("~")[0]
+    monkeypatch.setattr(
+        replier.scheduler.runner.network, "run", lambda ids, *rest: 1 / 0 if fatal in ids else run(ids, *rest)
+    )
 
-    running = waiting = 0
-
-    def __init__(self):
-        self.prompts, self.tickets = {}, iter(range(100))
-
-    @property
-    def busy(self):
-        return bool(self.prompts)
-
-    def submit(self, prompt, *_):
-        if prompt.turns == ["bad"]:
-            raise BodebError("not that")
-        self.prompts[ticket := next(self.tickets)] = prompt.turns[0]
-        return ticket
-
-    def cancel(self, ticket):
-        self.prompts.pop(ticket, None)
-
-    def step(self):
-        if "fatal" in self.prompts.values():
-            raise BodebError("out of memory")
-        done = [ticket for ticket, text in self.prompts.items() if text != "slow"]
-        return [(ticket, Generated(self.prompts.pop(ticket), "stop")) for ticket in done]
-
-
-def test_the_scheduler_outlives_a_refusal_and_a_failure_and_can_give_up():
     async def outcomes():
-        scheduler, jobs = Scheduler(Echo, 10, Metrics()), []
-        for together in (["bad", "good"], ["fatal"], ["after", "slow"]):
-            for text in together:
-                jobs.append(scheduler.admit(order(text)))
-                scheduler.work()
-        scheduler.give_up()
-        await asyncio.wait_for(asyncio.gather(*(job.changed.wait() for job in jobs)), 10)
+        worker = Worker(replier, 10, Metrics())
+        asked = [order(abstain=True), order("~"), order("Good.", max_tokens=1), order("Slow.", max_tokens=60)]
+        jobs = [ChatJob(*each) for each in asked]
+        for job in jobs:
+            worker.admit(job)
+        while not jobs[2].replies[0].finish_reason:
+            worker.work()
+        worker.give_up()
         return [job.refusal.status if job.refusal else job.replies[0].text for job in jobs]
 
-    assert asyncio.run(outcomes()) == [400, "good", 500, "after", 503]
+    assert asyncio.run(outcomes()) == [400, 500, model.reply("Good.", max_new_tokens=1), 503]
 
 
 def test_listening(monkeypatch):

@@ -7,6 +7,7 @@ The noise seed fixes one matrix D = sigma * eps for each layer. A row's seed fix
 The means are never changed, and nothing here reads global random state.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from bodeb.bayes.linear import Layer, affine, in_blocks, in_by_out, is_linear
 from bodeb.bayes.scales import StoredScales
 from bodeb.support.errors import BodebError
+from bodeb.support.int8 import Int8Product
 from bodeb.support.seeds import derive_seed
 
 
@@ -27,13 +29,17 @@ class _NoisyLayer:
     """Where s lies in a row's signs."""
     outputs: slice
     """Where r lies."""
+    at_mean: Callable[[Tensor], Tensor]
+    """The layer's own `forward`."""
     weight_noise: Tensor | None = None
     bias_noise: Tensor | None = None
+    int8_noise: Int8Product | None = None
+    """In place of those two, where the means are 8-bit too."""
     dense: tuple[Tensor, Tensor | None] | None = None
 
 
 @dataclass(frozen=True)
-class Rows:
+class DrawRows:
     """Whose draw each input of a forward pass belongs to."""
 
     signs: Tensor
@@ -72,10 +78,10 @@ def _kept_in(buffer: Tensor | None, value: Tensor) -> Tensor:
 class Draws:
     """Gives a network's Bayesian layers a `forward` that applies the current draws, or none."""
 
-    def __init__(self, network: nn.Module, scales: StoredScales) -> None:
-        self._scales = scales
+    def __init__(self, network: nn.Module, scales: StoredScales, *, int8: bool = False) -> None:
+        self._scales, self._int8 = scales, int8
         self._noise_seed: int | None = None
-        self._rows: Rows | None = None
+        self._rows: DrawRows | None = None
         self._one: Tensor | None = None
         self._dense = False
         self._layers: list[_NoisyLayer] = []
@@ -90,7 +96,9 @@ class Draws:
                 )
             layer: Layer = modules[name]
             inputs, outputs = in_by_out(layer, layer.weight).shape
-            self._layers.append(_NoisyLayer(name, layer, self._allot(inputs), self._allot(outputs)))
+            self._layers.append(
+                _NoisyLayer(name, layer, self._allot(inputs), self._allot(outputs), layer.forward)
+            )
             layer.forward = partial(self._forward, self._layers[-1])
 
     def _allot(self, signs: int) -> slice:
@@ -106,11 +114,14 @@ class Draws:
             return
         self._noise_seed = None
         for noisy in self._layers:
-            weight = self._noise(f"{noisy.name}.weight", noisy.layer.weight, noise_seed)
-            noisy.weight_noise = _kept_in(noisy.weight_noise, weight)
-            if noisy.layer.bias is not None:
-                bias = self._noise(f"{noisy.name}.bias", noisy.layer.bias, noise_seed)
-                noisy.bias_noise = _kept_in(noisy.bias_noise, bias)
+            layer = noisy.layer
+            weight = self._noise(f"{noisy.name}.weight", layer.weight, noise_seed)
+            bias = None if layer.bias is None else self._noise(f"{noisy.name}.bias", layer.bias, noise_seed)
+            if self._int8:
+                noisy.int8_noise = Int8Product(in_by_out(layer, weight).T, bias)
+            else:
+                noisy.weight_noise = _kept_in(noisy.weight_noise, weight)
+                noisy.bias_noise = None if bias is None else _kept_in(noisy.bias_noise, bias)
         self._noise_seed = noise_seed
 
     def _noise(self, name: str, mean: Tensor, noise_seed: int) -> Tensor:
@@ -123,13 +134,14 @@ class Draws:
     def signs(self, seeds: list[int], scales: list[float] | None = None) -> Tensor:
         """(len(seeds), width) of +1 and -1, on the network's device. A scale multiplies r, and so the noise."""
         signs = _random_signs(seeds, self.width, self._layers[0].layer.weight)
+        signs = signs.float() if self._int8 else signs
         if scales and any(scale != 1 for scale in scales):
             factors = signs.new_tensor(scales)[:, None]
             for noisy in self._layers:
                 signs[:, noisy.outputs] *= factors
         return signs
 
-    def use_rows(self, rows: Rows | None) -> None:
+    def use_rows(self, rows: DrawRows | None) -> None:
         """Apply a draw for each row, or with None the mean."""
         self._rows, self._dense = rows, False
 
@@ -138,11 +150,11 @@ class Draws:
         """Apply one draw, (width,), or else the last, to everything. Made dense, it costs nothing more a token."""
         if signs is not None:
             self._one = _kept_in(self._one, signs.clone())
-            # In bfloat16, mean + noise would round small noise away.
-            for noisy in self._layers if signs.dtype == torch.float32 else ():
+            # In bfloat16 or int8, mean + noise would round small noise away.
+            for noisy in self._layers if signs.dtype == torch.float32 and not self._int8 else ():
                 noisy.dense = self._made_dense(noisy, signs, *(noisy.dense or ()))
         assert self._one is not None
-        self._rows, self._dense = Rows(self._one[None]), True
+        self._rows, self._dense = DrawRows(self._one[None]), True
 
     def dense_parameters(self, signs: Tensor) -> dict[str, Tensor]:
         """One draw as ordinary parameters, by name."""
@@ -173,10 +185,9 @@ class Draws:
     def _forward(self, noisy: _NoisyLayer, x: Tensor) -> Tensor:
         layer, rows = noisy.layer, self._rows
         if rows is None or (rows.exempt is layer and len(self._layers) > 1):
-            return affine(layer, x, layer.weight, layer.bias)
+            return noisy.at_mean(x)
         if self._dense and noisy.dense:
             return affine(layer, x, *noisy.dense)
-        assert noisy.weight_noise is not None
         flat = x.flatten(0, -2)
         s, r = rows.signs[:, noisy.inputs], rows.signs[:, noisy.outputs]
         owners = (
@@ -186,6 +197,9 @@ class Draws:
         )
         if owners is not None:
             s, r = s.index_select(0, owners), r.index_select(0, owners)
+        if noisy.int8_noise:
+            return noisy.at_mean(x).addcmul(noisy.int8_noise(flat * s).view(*x.shape[:-1], -1), r)
+        assert noisy.weight_noise is not None
         y = affine(layer, flat * s, noisy.weight_noise, noisy.bias_noise)
         if y.is_cpu and y.dtype == torch.float32:
             return affine(layer, flat, layer.weight, layer.bias).addcmul_(y, r).unflatten(0, x.shape[:-1])

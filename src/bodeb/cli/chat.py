@@ -51,12 +51,12 @@ def chat(
         A persona, in place of the one stored with the model.
     """
     from bodeb.replying.chat import ChatSession
-    from bodeb.replying.model import load_model
+    from bodeb.replying.loading import load_replier
 
     decoding = decoding or DecodingSettings()
     if "seed" not in decoding.model_fields_set:
         decoding = decoding.model_copy(update={"seed": secrets.randbits(31)})
-    session = ChatSession(load_model(model, loading or LoadingSettings()), decoding, system)
+    session = ChatSession(load_replier(model, loading or LoadingSettings()), decoding, system)
     you, bot = ("you> ", "bot> ") if sys.stdin.isatty() else ("", "")
     if you:
         with contextlib.suppress(ImportError):

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from bodeb.bayes.settings import BayesSettings
 from bodeb.corpus import CorpusOptions, open_corpus
-from bodeb.models.baselines.settings import BaselineSettings
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.support.terminal import printable
 from bodeb.training.settings import TrainingSettings
 

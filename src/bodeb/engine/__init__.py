@@ -1,1 +1,1 @@
-"""One batched engine on token ids, in which every row has its own weight draw."""
+"""Decoding on token ids alone, for every method: request, scheduler, block cache, runner, sampler."""

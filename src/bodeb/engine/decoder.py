@@ -1,4 +1,4 @@
-"""How one reply is decoded, once the flags, the variety dial and the model's stored settings are weighed."""
+"""How a reply is decoded: the one place where a request, the flags, the dial and stored settings are weighed."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -59,6 +59,18 @@ def default_variety(card: ModelCard) -> float | None:
     return DEFAULT_VARIETY if varied else None
 
 
+def overruling(standing: DecodingSettings, sent: dict[str, Any]) -> DecodingSettings:
+    """A request's fields over a server's flags, less those flags that choose another way of decoding."""
+    asked, overruled = DecodingSettings(**sent), set[str]()
+    if asked.variety is not None or asked.paper:
+        overruled = {"variety", "paper", "mean", *standing.by_hand()}
+    elif asked.by_hand():
+        overruled = {"variety", "paper"}
+    if asked.mean:
+        overruled |= {"noise", "fixed_draw", "independent"}
+    return DecodingSettings(**{**standing.model_dump(exclude_unset=True, exclude=overruled), **sent})
+
+
 def choose_decoder(settings: DecodingSettings, card: ModelCard) -> Decoder:
     """Flags that set a field by hand start from the paper's decoding, or from the dial if that is given too."""
     by_hand = settings.by_hand()
@@ -74,7 +86,7 @@ def choose_decoder(settings: DecodingSettings, card: ModelCard) -> Decoder:
         start = _with_fields(Decoder(), DecodingSettings(**card.decoding).by_hand())
     else:
         start = Decoder()
-    return _with_fields(start, by_hand)
+    return replace(_with_fields(start, by_hand), **settings.filters_off())
 
 
 def _with_fields(decoder: Decoder, fields: dict[str, Any]) -> Decoder:

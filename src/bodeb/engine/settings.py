@@ -78,6 +78,12 @@ class DecodingSettings(Settings):
     def names_a_draw(self) -> bool:
         return self.independent or self.fixed_draw is not None or self.noise_seed is not None
 
+    def filters_off(self) -> dict[str, Any]:
+        """Filters that were given their neutral value. That chooses no decoder, but undoes a stored filter."""
+        return self.model_dump(
+            include={"top_k", "top_p", "min_p"} - self.by_hand().keys(), exclude_unset=True
+        )
+
     def by_hand(self) -> dict[str, Any]:
         """The fields of a `Decoder` that were set."""
         fields = self.model_dump(include=set(_BY_HAND), exclude_defaults=True)
@@ -98,5 +104,9 @@ class ReplySelection(Settings):
 class LoadingSettings(Settings):
     device: str = "auto"
     """Such as cpu, cuda:1 or mps. `auto` takes CUDA when it is there."""
-    dtype: Literal["float32", "bfloat16"] | None = None
-    """By default float32 on a CPU, and elsewhere the type in which the model was saved."""
+    dtype: Literal["float32", "bfloat16", "int8"] | None = None
+    """By default float32 on a CPU, and elsewhere the type in which the model was saved. int8 is a CPU's fastest."""
+    context_limit: int | None = Field(None, gt=1)
+    """The most tokens in a conversation, with its reply. By default a folder's stored limit, or the whole window."""
+    cache_memory: float | None = Field(None, gt=0)
+    """Gigabytes for keys and values: by default a quarter of what is free. Requests that do not fit wait."""

@@ -10,7 +10,13 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from bodeb.models.protocol import Line, Stepper
+from bodeb.engine.scheduler import Runner
+from bodeb.models.protocol import Line
+from bodeb.support.seeds import derive_seed
+
+_DRAWS = 8
+# A long reply or context takes more passes, and not more memory.
+_LOGITS_AT_ONCE, _TOKENS_AT_ONCE = 1024, 8192
 
 
 def decompose(draws: Iterable[Tensor]) -> Tensor:
@@ -26,13 +32,12 @@ def decompose(draws: Iterable[Tensor]) -> Tensor:
     return torch.stack([total, aleatoric, total - aleatoric], 1)
 
 
-def read_by_steps(stepper: Stepper, lines: list[Line]) -> Tensor:
-    """As `CausalModel.read`, for a method that can only step."""
-    tokens = lines[0].tokens
-    growing = [Line(line.prompt, line.seed, line.noise, len(tokens), line.slot) for line in lines]
-    logits = [stepper.logits([], growing).clone()]
-    for token in tokens[:-1]:
-        for line in growing:
-            line.tokens.append(token)
-        logits.append(stepper.logits(growing, []).clone())
-    return torch.stack(logits, 1)
+@torch.inference_mode()
+def uncertainty(runner: Runner, prompt: list[int], tokens: list[int], noise_seed: int) -> Tensor:
+    """(len(tokens), 3), as `decompose` gives. Every text is read by the same draws, so that texts compare."""
+    seeds = [derive_seed("uncertainty", n) for n in range(_DRAWS if runner.is_random else 1)]
+    lines = [Line(prompt, seed, 1.0, len(tokens), tokens, noise_seed) for seed in seeds]
+    at_once = max(1, min(_LOGITS_AT_ONCE // len(tokens), _TOKENS_AT_ONCE // lines[0].length))
+    return decompose(
+        draw for at in range(0, len(lines), at_once) for draw in runner.read(lines[at : at + at_once])
+    )

@@ -8,8 +8,8 @@ from transformers import GenerationConfig
 
 from bodeb.bayes.draws import Draws
 from bodeb.bayes.scales import StoredScales
-from bodeb.engine.sampling import Vocabulary
 from bodeb.engine.settings import DecodingSettings
+from bodeb.engine.vocabulary import Vocabulary
 from bodeb.exporting.readme import readme
 from bodeb.exporting.template import chat_template
 from bodeb.models import pretrained

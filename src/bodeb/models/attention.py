@@ -31,14 +31,14 @@ def any_shape_kernels() -> AbstractContextManager[None]:
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
-def attend(layer: AttentionLayer, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None) -> Tensor:
-    """On (batch, heads, tokens, dim), with as many heads in each."""
+def attend(layer: AttentionLayer, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    """On (batch, heads, tokens, dim), with as many heads in each. `mask` is added to the scores."""
     if layer.softcap is None:
-        return scaled_dot_product_attention(q, k, v, visible, layer.dropout, scale=layer.scale)
+        return scaled_dot_product_attention(q, k, v, mask, layer.dropout, scale=layer.scale)
     scores = (q @ k.mT * ((layer.scale or q.shape[-1] ** -0.5) / layer.softcap)).tanh() * layer.softcap
-    if visible is not None:
-        scores = scores.masked_fill(~visible, -torch.inf)
-    return torch.dropout(scores.softmax(-1, dtype=torch.float32).to(v.dtype), layer.dropout, True) @ v
+    return (
+        torch.dropout((scores + mask).softmax(-1, dtype=torch.float32).to(v.dtype), layer.dropout, True) @ v
+    )
 
 
 def _attend_causally(layer: AttentionLayer, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ def _attend_causally(layer: AttentionLayer, q: Tensor, k: Tensor, v: Tensor) -> 
     if layer.softcap is None and window == length:
         return scaled_dot_product_attention(q, k, v, None, layer.dropout, is_causal=True, scale=layer.scale)
     visible = torch.ones(length, length, dtype=torch.bool, device=q.device).tril().triu(1 - window)
-    return attend(layer, q, k, v, visible)
+    return attend(layer, q, k, v, q.new_zeros(length, length).masked_fill_(~visible, -torch.inf))
 
 
 class Sequences:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bodeb.bayes.settings import BayesSettings
-from bodeb.models.baselines.settings import BaselineSettings
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.support.errors import BodebError
 from bodeb.support.settings import describe_invalid
 

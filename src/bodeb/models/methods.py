@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bodeb.bayes.settings import ROLES, BayesSettings
-from bodeb.models.baselines.settings import BaselineSettings
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.folder import ModelCard
 from bodeb.support.errors import BodebError, did_you_mean
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 from transformers import AttentionInterface, PreTrainedModel
 
 from bodeb.models.attention import Attention, AttentionLayer, Sequences
@@ -82,6 +83,12 @@ class Network(nn.Module):
             return self._last_feed_forward(x)
         result = self._last_feed_forward(x.index_select(1, wanted))
         return result.new_zeros(x.shape).index_copy_(1, wanted, result)
+
+    def adding(self, vectors: Tensor) -> RemovableHandle:
+        """A context in which (tokens, width) vectors are added to the input embeddings."""
+        return self.stock.get_input_embeddings().register_forward_hook(
+            lambda _, __, embedded: embedded + vectors
+        )
 
     def run(
         self, ids: Tensor, positions: Tensor, attention: Attention, wanted: Tensor | None = None

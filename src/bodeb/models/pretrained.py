@@ -100,8 +100,13 @@ def scratch_config(size: str, tokenizer: Any, positions: int | None) -> GPT2Conf
     )
 
 
-def choose_context_limit(config: Any, asked: int | None) -> int:
+def whole_window(config: Any, asked: int | None = None) -> int:
     positions = getattr(config, "max_position_embeddings", None)
     if asked and positions and asked > positions:
         raise BodebError(f"--context-limit {asked} is more than the model's {positions} positions. Lower it.")
-    return asked or min(positions or DEFAULT_CONTEXT_LIMIT, DEFAULT_CONTEXT_LIMIT)
+    return asked or positions or DEFAULT_CONTEXT_LIMIT
+
+
+def choose_context_limit(config: Any, asked: int | None) -> int:
+    """For training, whose memory grows with the window."""
+    return whole_window(config, asked) if asked else min(whole_window(config), DEFAULT_CONTEXT_LIMIT)

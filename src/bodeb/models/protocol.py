@@ -1,10 +1,12 @@
-"""All that decoding asks of a method: next-token logits for sequences that come and go."""
+"""All that decoding asks of a baseline: next-token logits for sequences that come and go."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
+
+from bodeb.models.network import Network
 
 
 @dataclass(eq=False)
@@ -18,13 +20,25 @@ class Line:
     """Multiplies that randomness: 0 is the mean, and 1 the method as published."""
     most_tokens: int
     """`tokens` never grows past this."""
-    slot: int = 0
-    """Below the stepper's number of slots, and shared with no other running line."""
     tokens: list[int] = field(default_factory=list)
+    noise_seed: int = 0
+    """Of the noise that a batch's weight draws share."""
+    lasting: bool = False
+    """Its draw will serve many tokens, so it is worth making into ordinary weights, and its blocks worth keeping."""
 
     @property
     def length(self) -> int:
         return len(self.prompt) + len(self.tokens)
+
+    @property
+    def draw(self) -> tuple[int, int, float] | None:
+        """Equal for lines that have the same weights."""
+        return (self.noise_seed, self.seed, self.noise) if self.noise else None
+
+    def ids(self, start: int, stop: int) -> list[int]:
+        """A part of the prompt and the tokens, end to end."""
+        skipped = len(self.prompt)
+        return self.prompt[start:stop] + self.tokens[max(start - skipped, 0) : max(stop - skipped, 0)]
 
 
 class Stepper(Protocol):
@@ -37,7 +51,7 @@ class Stepper(Protocol):
 
 
 class Speaker(Protocol):
-    """A loaded baseline."""
+    """A loaded baseline. It is `Conditioned`, or else has a `stepper`."""
 
     @property
     def device(self) -> torch.device: ...
@@ -53,7 +67,17 @@ class Speaker(Protocol):
     def candidates(self) -> int:
         """How many replies the method writes for each one that it gives. Above 1, `rank` picks among them."""
 
-    def stepper(self, slots: int) -> Stepper: ...
+    def stepper(self) -> Stepper: ...
 
     def rank(self, prompt: list[int], replies: list[list[int]]) -> list[float]:
         """The highest wins. The replies lack their end token."""
+
+
+@runtime_checkable
+class Conditioned(Protocol):
+    """A causal language model with a vector added to each of a line's input embeddings."""
+
+    def conditioning(self, lines: list[Line]) -> Tensor:
+        """(lines, width)."""
+
+    def language_model(self) -> Network: ...

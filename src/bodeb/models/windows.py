@@ -1,18 +1,37 @@
 """Fitting a rendered conversation into a model's window. The opening stays; the oldest turns go first."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bodeb.models.rendering import Rendered
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log
+
+# A chat drops its old turns a quarter of the window at a time, in whole multiples of this. Less is quickly read again.
+_LEAST_STEP = 128
 
 
-def _opening(rendered: Rendered, limit: int) -> NDArray[np.int64]:
-    """The ids before the first turn. Past half the window the middle goes, since markup closes it."""
-    opening, room = rendered.ids[: rendered.starts[0]], limit // 2
+def _too_long(tokens: int, room: int) -> str:
+    return (
+        f"the system prompt has {tokens:,} tokens, and the window leaves it {room:,}. "
+        "Shorten it, or raise --context-limit."
+    )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
+
+
+def _opening(rendered: Rendered, room: int) -> NDArray[np.int64]:
+    """The ids before the first turn. Past `room` the middle goes, since markup closes it."""
+    opening = rendered.ids[: rendered.starts[0]]
     if len(opening) <= room:
         return opening
+    _warn_once(f"{_too_long(len(opening), room)} The part before its last few words is cut.")
     closing = min(16, room // 2)
     return np.concatenate([opening[: room - closing], opening[len(opening) - closing :]])
 
@@ -24,11 +43,23 @@ def _history_start(rendered: Rendered, end: int, room: int) -> int:
     )
 
 
-def fit_prompt(rendered: Rendered, limit: int) -> list[int]:
-    if len(rendered.ids) <= limit:
+def fit_prompt(rendered: Rendered, limit: int, *, in_chat: bool = False) -> list[int]:
+    """The system prompt may take all but what the last turn needs, up to a quarter of `limit`.
+
+    A chat's history starts at the same turn for as long as it can, so that its cached blocks go on matching.
+    """
+    length, first = len(rendered.ids), rendered.starts[0]
+    if length <= limit:
         return rendered.ids.tolist()
-    opening = _opening(rendered, limit)
-    start = _history_start(rendered, len(rendered.ids), limit - len(opening))
+    most = limit - min(length - rendered.starts[-1], max(limit // 4, 1))
+    if in_chat and first > most:
+        raise BodebError(_too_long(first, most))
+    opening = _opening(rendered, most)
+    room = limit - len(opening)
+    start = _history_start(rendered, length, room)
+    if in_chat and (step := min(limit // 4, room // 2) // _LEAST_STEP * _LEAST_STEP):
+        dropped = -(-(length - limit) // step) * step
+        start = next((each for each in rendered.starts if each >= first + dropped), start)
     return [*opening.tolist(), *rendered.ids[start:].tolist()]
 
 
@@ -41,7 +72,7 @@ def windows(rendered: Rendered, limit: int) -> Iterator[tuple[NDArray[np.int64],
     if len(targets) and targets[-1] < limit:
         yield rendered.ids[: targets[-1] + 1], rendered.scored[: targets[-1] + 1]
         return
-    opening = _opening(rendered, limit)
+    opening = _opening(rendered, limit // 2)
     room = limit - len(opening)
     while len(targets):
         first = int(targets[0])

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
 
 from bodeb.engine.decoder import choose_decoder
 from bodeb.engine.settings import DecodingSettings
 from bodeb.replying.messages import Generated, Prompt, Token
-from bodeb.replying.model import Model, generate_in_order, stream_text
+from bodeb.replying.replier import Replier
 from bodeb.support.errors import BodebError
 
 _TRIES_AT_ONCE = 4
@@ -22,9 +21,9 @@ def _pieces(generated: Generated) -> list[Token]:
 
 
 class ChatSession:
-    def __init__(self, model: Model, settings: DecodingSettings, system: str | None) -> None:
-        self._model, self._settings, self._system = model, settings, system
-        self._draws = count()
+    def __init__(self, replier: Replier, settings: DecodingSettings, system: str | None) -> None:
+        self._replier, self._settings, self._system = replier, settings, system
+        self._drawn = 0
         self._offered: set[str] = set()
         self.turns: list[str] = []
         self.last: Generated | None = None
@@ -33,15 +32,19 @@ class ChatSession:
     def reset(self) -> None:
         self.turns = []
 
+    def _prompt(self, turns: list[str], siblings: int) -> Prompt:
+        self._drawn += siblings
+        return Prompt(turns, self._system, range(self._drawn - siblings, self._drawn), in_chat=True)
+
     def say(self, message: str) -> Iterator[Token]:
         """The reply in pieces, at once if they are measured. The history grows only if all are read."""
         turns, reply = [*self.turns, message], ""
-        prompt = Prompt(turns, self._system, next(self._draws))
+        prompt = self._prompt(turns, 1)
         if self._settings.uncertainty:
-            (self.last,) = generate_in_order(self._model, [prompt], self._settings)
+            (self.last,) = self._replier.generate([prompt], self._settings)
             pieces = iter(_pieces(self.last))
         else:
-            pieces = map(Token, stream_text(self._model, prompt, self._settings))
+            pieces = map(Token, self._replier.stream(prompt, self._settings))
         for piece in pieces:
             reply += piece.text
             yield piece
@@ -51,13 +54,11 @@ class ChatSession:
         """Replace the last reply with one that has not been offered yet."""
         if not self.turns:
             raise BodebError("There is no reply to replace yet. Say something first.")
-        usual = choose_decoder(self._settings, self._model._card)
+        usual = choose_decoder(self._settings, self._replier.card)
         warmer = [replace(usual, temperature=t) for t in _FALLBACK_TEMPERATURES if t > usual.temperature]
         for decoder in (usual, *warmer):
-            prompts = [
-                Prompt(self.turns[:-1], self._system, next(self._draws)) for _ in range(_TRIES_AT_ONCE)
-            ]
-            for generated in generate_in_order(self._model, prompts, self._settings, decoder):
+            prompt = self._prompt(self.turns[:-1], _TRIES_AT_ONCE)
+            for generated in self._replier.generate([prompt], self._settings, decoder):
                 if generated.text not in self._offered:
                     self._offered.add(generated.text)
                     self.turns[-1], self.last = generated.text, generated

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bodeb.engine.rows import FinishReason
+from bodeb.engine.request import FinishReason
 
 
 @dataclass(frozen=True)
@@ -12,8 +12,17 @@ class Prompt:
     turns: Sequence[str]
     system: str | None = None
     """None stands for the model's stored persona, and "" for none."""
-    draw: int = 0
-    """Each number gives the same context another draw."""
+    draws: range = range(1)
+    """The siblings to write. Each number gives the same context another draw."""
+    begun: str = ""
+    """The start of the reply. The siblings are then what follows it."""
+    stops: tuple[str, ...] = ()
+    logprobs: int | None = None
+    """Report each token's log-probability, and those of this many of the likeliest."""
+    streams: bool = False
+    """Report the siblings as they grow."""
+    in_chat: bool = False
+    """Later turns will follow, and someone is there to be told if the system prompt does not fit."""
 
 
 @dataclass(frozen=True)

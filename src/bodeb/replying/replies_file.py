@@ -15,21 +15,23 @@ from bodeb.engine.decoder import choose_decoder
 from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelection
 from bodeb.models.folder import read_card
 from bodeb.models.processes import Processes
+from bodeb.replying.loading import load_replier
 from bodeb.replying.messages import Generated, Prompt, Uncertainty
-from bodeb.replying.model import Model, generate_in_order, is_repeatable, load_model
+from bodeb.replying.model import Model, replier_of
+from bodeb.replying.replier import Replier
 from bodeb.support.errors import BodebError
 from bodeb.support.files import exclusive, writing
 from bodeb.support.seeds import derive_seed
 from bodeb.support.terminal import log, progress_bar
 
-_REPLIES_BETWEEN_GATHERS = 64
+_PROMPTS_BETWEEN_GATHERS = 64
 
 
-def _finished_lines(out: Path, run: str, work: list[tuple[Context, Prompt]]) -> tuple[int, int]:
+def _finished_lines(out: Path, run: str, work: list[tuple[Context, Prompt, int]]) -> tuple[int, int]:
     """How many whole lines this run has written, and their bytes. A line that a crash cut short is not one."""
     lines = size = 0
     opening = _line({"run": run}).removesuffix(b"}\n")
-    places = ((list(context.turns), context.dialogue_id, prompt.draw) for context, prompt in work)
+    places = ((list(context.turns), context.dialogue_id, draw) for context, _, draw in work)
     with out.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
@@ -62,7 +64,9 @@ def _line(record: dict[str, Any]) -> bytes:
     return json.dumps(record).encode() + b"\n"
 
 
-def _record(run: str, context: Context, prompt: Prompt, generated: Generated, seed: int) -> dict[str, Any]:
+def _record(
+    run: str, context: Context, prompt: Prompt, draw: int, generated: Generated, seed: int
+) -> dict[str, Any]:
     return {
         "run": run,
         "context": context.turns,
@@ -71,7 +75,7 @@ def _record(run: str, context: Context, prompt: Prompt, generated: Generated, se
         "dialogue_id": context.dialogue_id,
         **({"system": prompt.system} if prompt.system else {}),
         "seed": seed,
-        "draw": prompt.draw,
+        "draw": draw,
         "finish_reason": generated.finish_reason,
         **(
             {"genericness": round(generated.genericness, 4), "abstained": generated.abstained}
@@ -94,17 +98,17 @@ def _uncertainty(generated: Generated) -> dict[str, Any]:
 
 
 def _shared_out(
-    model: Model, prompts: list[Prompt], decoding: DecodingSettings, processes: Processes
+    replier: Replier, prompts: list[Prompt], decoding: DecodingSettings, processes: Processes
 ) -> Iterator[Generated]:
     """Each process takes every n-th prompt, and all get every reply, in order."""
-    own = generate_in_order(model, prompts[processes.rank :: processes.count], decoding)
+    own = replier.generate(prompts[processes.rank :: processes.count], decoding)
     if processes.count == 1:
         yield from own
         return
-    for _ in range(0, len(prompts), _REPLIES_BETWEEN_GATHERS * processes.count):
-        numbered = [
-            (i, processes.rank, reply) for i, reply in enumerate(islice(own, _REPLIES_BETWEEN_GATHERS))
-        ]
+    for _ in range(0, len(prompts), _PROMPTS_BETWEEN_GATHERS * processes.count):
+        siblings = len(prompts[0].draws)
+        taken = enumerate(islice(own, _PROMPTS_BETWEEN_GATHERS * siblings))
+        numbered = [(at // siblings, processes.rank, at, reply) for at, reply in taken]
         yield from (reply for *_, reply in sorted(gather_object(numbered)))
 
 
@@ -123,32 +127,34 @@ def write_replies(
     if out.resolve() == Path(corpus.name).resolve():
         raise BodebError(f"{out}: this is the corpus. Choose another --out.")
     if "split" not in selection.model_fields_set:
-        known = model._card if isinstance(model, Model) else read_card(Path(model))
+        known = replier_of(model).card if isinstance(model, Model) else read_card(Path(model))
         split = corpus.unseen_by(known.corpus_fingerprint if known else "")
         selection = selection.model_copy(update={"split": split})
     contexts = corpus.contexts(selection.split, selection.limit)
     corpus.warn_of_leaks(selection.split)
     processes = Processes(loading.device)
-    if not isinstance(model, Model):
-        model = load_model(model, loading.model_copy(update={"device": str(processes.device)}))
-    card = model._card
-    if selection.draws > 1 and is_repeatable(model, decoding):
+    own_device = loading.model_copy(update={"device": str(processes.device)})
+    replier = replier_of(model) if isinstance(model, Model) else load_replier(model, own_device)
+    card, decoder = replier.card, choose_decoder(decoding, replier.card)
+    noisy = decoder.noise and replier.scheduler.runner.is_random and decoding.fixed_draw is None
+    if selection.draws > 1 and not (decoder.temperature or noisy):
         log.warning("with no weight noise and no --temperature, every draw gives the same reply.")
     personas = [
         (context.system or None) if selection.system is None else selection.system for context in contexts
     ]
-    work = [
-        (context, Prompt(context.turns, model._parts.persona(system), draw))
+    prompts = [
+        Prompt(context.turns, replier.persona(system), range(selection.draws))
         for context, system in zip(contexts, personas, strict=True)
-        for draw in range(selection.draws)
     ]
+    work = [(*pair, draw) for pair in zip(contexts, prompts, strict=True) for draw in range(selection.draws)]
     recipe = (
         card.identity,
         corpus.fingerprint,
         selection.model_dump(),
         decoding.model_dump(exclude={"batch_size"}, exclude_defaults=True),
-        asdict(choose_decoder(decoding, card)),
+        asdict(decoder),
         card.calibration.get("abstention") if decoding.abstain else None,
+        *([loading.context_limit] if loading.context_limit else []),
     )
     run = f"{derive_seed(*recipe):016x}"
 
@@ -157,14 +163,17 @@ def write_replies(
         processes.wait()
         if done:
             log.info("%s already has %d of %d replies.", out, done, len(work))
-        replies = _shared_out(model, [prompt for _, prompt in work[done:]], decoding, processes)
+        first, written = divmod(done, selection.draws)  # siblings are written together, so some may be again
+        replies = islice(_shared_out(replier, prompts[first:], decoding, processes), written, None)
         if not processes.is_main:
             return done + sum(1 for _ in replies)
         with progress_bar() as bar:
             task = bar.add_task("Replying", total=len(work), completed=done)
             # A file that is to be overwritten stands until there is a reply to put in its place.
-            for (context, prompt), generated in zip(work[done:], replies, strict=True):
-                size = _write_from(out, size, _line(_record(run, context, prompt, generated, decoding.seed)))
+            for (context, prompt, draw), generated in zip(work[done:], replies, strict=True):
+                size = _write_from(
+                    out, size, _line(_record(run, context, prompt, draw, generated, decoding.seed))
+                )
                 bar.advance(task)
         _write_from(out, size, b"")
     return len(work)

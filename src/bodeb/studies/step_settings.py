@@ -2,7 +2,7 @@
 
 from bodeb.bayes.settings import BayesSettings, ConversionSettings
 from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelection
-from bodeb.models.baselines.settings import BaselineSettings
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.methods import METHODS, baseline_settings_for, settings_for
 from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.studies.recipe import Blank, Table, grouped

@@ -58,9 +58,7 @@ def convert_model(
             method=conversion.method,
             base=base,
             rendering=Renderer(tokenizer, inherited.rendering if inherited else None).style,
-            context_limit=(
-                inherited.context_limit if inherited else pretrained.choose_context_limit(stock.config, None)
-            ),
+            context_limit=(inherited.context_limit if inherited else pretrained.whole_window(stock.config)),
             system=inherited.system if inherited and conversion.system is None else conversion.system,
             noise_seed=derive_seed("noise", conversion.seed) % 2**31,
             corpus_fingerprint=inherited.corpus_fingerprint if inherited else "",

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from bodeb.bayes.settings import BayesSettings
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines import class_of
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.folder import ModelCard, read_card
 from bodeb.models.methods import METHODS, baseline_settings_for, settings_for
 from bodeb.support.errors import BodebError

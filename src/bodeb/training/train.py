@@ -9,8 +9,8 @@ import torch
 
 from bodeb.bayes.settings import BayesSettings
 from bodeb.corpus import Corpus
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines import class_of
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.folder import CARD, LOG, ModelCard, read_card
 from bodeb.models.rendering import Renderer
 from bodeb.models.saving import STAGING, claiming, installing

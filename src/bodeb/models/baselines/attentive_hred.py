@@ -6,13 +6,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.base import Preset, Reading, Shape, State, token_nll
 from bodeb.models.baselines.batch import History, contexts
 from bodeb.models.baselines.hierarchy import Hierarchy, gru
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Ragged, Texts
 from bodeb.models.baselines.scratch import PAPER, SMALL, FromScratch
-from bodeb.models.baselines.settings import BaselineSettings
 
 _PARTS = ("embedding", "utterance", "context", "attention", "decoder", "discriminator")
 _DECODER_READS = ("context", "source/keys", "source/values", "source/mask", "hidden")

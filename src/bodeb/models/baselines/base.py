@@ -9,11 +9,11 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn, optim
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.batch import Batch
 from bodeb.models.baselines.latent import Latent
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Texts
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.folder import ModelCard
 from bodeb.models.protocol import Stepper
 from bodeb.support.settings import Settings
@@ -132,8 +132,8 @@ class Baseline(nn.Module, ABC):
         """A side's learning rate in this phase, as a multiple of `--learning-rate`."""
         return 1.0
 
-    @abstractmethod
-    def stepper(self, slots: int) -> Stepper: ...
+    def stepper(self) -> Stepper:
+        raise NotImplementedError("this method is `Conditioned`")
 
     def rank(self, prompt: list[int], replies: list[list[int]]) -> list[float]:
         raise NotImplementedError("this method writes one candidate")

@@ -10,18 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from bodeb.models import pretrained
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines import stored
 from bodeb.models.baselines.base import Baseline, Losses, Preset, Reading, Shape, State, token_nll
 from bodeb.models.baselines.batch import Batch, contexts, joined
-from bodeb.models.baselines.conditioned import ConditionedStepper, adding, final_states
 from bodeb.models.baselines.latent import Gaussian, GaussianNetwork, Latent
-from bodeb.models.baselines.noise import Noise
+from bodeb.models.baselines.noise import LineNoise, Noise
 from bodeb.models.baselines.ragged import Texts
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.baselines.variational import bag_of_words_nll, variational_losses
 from bodeb.models.folder import LATENT, ModelCard
 from bodeb.models.network import Network
-from bodeb.models.protocol import Stepper
+from bodeb.models.protocol import Line
 from bodeb.support.errors import BodebError
 
 _FLAGS = {"learning_rate": 1e-4, "latent_kl_weight": 1.0}
@@ -80,8 +79,12 @@ class Cvae(Baseline):
         stored.write(folder / LATENT, self.shape, own)
 
     def summaries(self, texts: Texts) -> Tensor:
-        """Normalised, since a few of GPT-2's final features are hundreds of times the rest."""
-        return nn.functional.layer_norm(final_states(self.network, texts), (self.width,))
+        """What the head reads at each row's last token; normalised, as a few of GPT-2's features dwarf the rest."""
+        read: list[Tensor] = []
+        head = self.network.stock.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, given: read.append(given[0])):
+            self.network(texts.ids, texts.lengths, texts.lasts)
+        return nn.functional.layer_norm(read[0].reshape(len(texts), -1), (self.width,))
 
     def offsets(self, z: Tensor, source: Gaussian) -> Tensor:
         """What is added to the embeddings. `source` is the distribution that z was drawn from."""
@@ -104,7 +107,7 @@ class Cvae(Baseline):
         latent = Latent.drawn(self.prior(context), self.posterior(state["reply"], context), noise)
         lengths = mask.sum(1)
         wanted = replies.repeated(lengths.cumsum(0) - replies.counts) + replies.positions
-        with adding(self.network, self.offsets(latent.z, latent.posterior).repeat_interleave(lengths, 0)):
+        with self.network.adding(self.offsets(latent.z, latent.posterior).repeat_interleave(lengths, 0)):
             logits = self.network(state["inputs/ids"][mask], lengths.tolist(), wanted)
         return Reading(token_nll(logits, replies), latent, torch.cat([context, latent.z], 1))
 
@@ -116,9 +119,12 @@ class Cvae(Baseline):
             batch, reading, batch.per_reply(reading.latent.kl()) * annealed, self.settings, bag
         )
 
-    def prior_offsets(self, prompts: Texts, noise: Noise) -> Tensor:
-        prior = self.prior(self.summaries(prompts))
-        return self.offsets(prior.draw(noise), prior)
+    def conditioning(self, lines: list[Line]) -> Tensor:
+        sources = [torch.Generator().manual_seed(line.seed) for line in lines]
+        prior = self.prior(self.summaries(Texts([line.prompt for line in lines], self.device)))
+        return self.offsets(
+            prior.draw(LineNoise(sources, [line.noise for line in lines], self.device)), prior
+        )
 
-    def stepper(self, slots: int) -> Stepper:
-        return ConditionedStepper(self.network, self.prior_offsets)
+    def language_model(self) -> Network:
+        return self.network

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.base import (
     DISCRIMINATOR,
     GENERATOR,
@@ -26,7 +27,6 @@ from bodeb.models.baselines.batch import Batch, History, contexts
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Texts
 from bodeb.models.baselines.scratch import PAPER, SMALL, FromScratch
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.baselines.vocabulary import END
 
 _NOISE_WIDTH, _SHARPNESS, _DUAL_WEIGHT = 10, 1000.0, 0.5

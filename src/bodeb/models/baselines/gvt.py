@@ -8,12 +8,12 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.base import Losses, Reading, Shape, State, token_nll
 from bodeb.models.baselines.batch import Batch
 from bodeb.models.baselines.latent import GaussianNetwork, Latent
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Texts
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.baselines.transformer import PRESETS, Transformer
 from bodeb.models.baselines.transformer_blocks import Encoder, Flow, ordinary_part
 from bodeb.models.baselines.variational import bag_of_words_nll, variational_losses

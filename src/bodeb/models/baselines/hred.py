@@ -6,13 +6,13 @@ The decoder has no attention: all that it knows of the dialogue is one vector.
 import torch
 from torch import Tensor, nn
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.base import Preset, Reading, Shape, State, token_nll
 from bodeb.models.baselines.batch import History
 from bodeb.models.baselines.hierarchy import Hierarchy
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Texts
 from bodeb.models.baselines.scratch import PAPER, SMALL, FromScratch
-from bodeb.models.baselines.settings import BaselineSettings
 
 PRESETS = {
     "small": Preset(

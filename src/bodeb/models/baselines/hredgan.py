@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.attentive_hred import AttentiveHred
 from bodeb.models.baselines.base import DISCRIMINATOR, GENERATOR, Losses, Shape, State, token_nll
 from bodeb.models.baselines.batch import Batch
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Ragged, Texts
-from bodeb.models.baselines.settings import BaselineSettings
 
 # The discriminator rests above the first accuracy. Below the second, the generator ignores it.
 DISCRIMINATOR_GATE, GENERATOR_GATE = 0.99, 0.75

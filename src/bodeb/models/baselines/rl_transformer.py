@@ -8,8 +8,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.base import Shape
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.baselines.transformer import PRESETS, Transformer
 from bodeb.models.baselines.transformer_blocks import Flow, Role
 

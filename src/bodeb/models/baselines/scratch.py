@@ -8,11 +8,11 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines import stored
 from bodeb.models.baselines.base import Baseline, Shape, State
 from bodeb.models.baselines.batch import Batch, History
 from bodeb.models.baselines.noise import LineNoise, Noise
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.baselines.vocabulary import END, UNKNOWN
 from bodeb.models.folder import OWN_NETWORK, ModelCard
 from bodeb.models.protocol import Line, Stepper
@@ -71,7 +71,7 @@ class FromScratch(Baseline):
     def step(self, state: State, tokens: Tensor, noise: Noise) -> Tensor:
         """The logits after one more token in each row. Replaces entries of `state`."""
 
-    def stepper(self, slots: int) -> Stepper:
+    def stepper(self) -> Stepper:
         return _Stepper(self)
 
 

@@ -8,13 +8,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.base import Losses, Reading, Shape, State, token_nll
 from bodeb.models.baselines.batch import Batch
 from bodeb.models.baselines.gvt import ANNEALING_STEPS, tanh_annealing
 from bodeb.models.baselines.latent import GaussianNetwork, Latent
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Texts
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.baselines.transformer import PRESETS, Transformer
 from bodeb.models.baselines.transformer_blocks import (
     Attention,

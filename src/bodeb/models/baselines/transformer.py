@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.base import Preset, Reading, Shape, State, token_nll
 from bodeb.models.baselines.batch import History, contexts, joined
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Ragged, Texts
 from bodeb.models.baselines.scratch import PAPER, SMALL, FromScratch
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.baselines.transformer_blocks import (
     DecoderLayer,
     Encoder,

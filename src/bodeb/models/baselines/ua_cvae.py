@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.base import Shape
 from bodeb.models.baselines.cvae import Cvae
 from bodeb.models.baselines.latent import Gaussian
-from bodeb.models.baselines.settings import BaselineSettings
 
 
 class UaCvae(Cvae):

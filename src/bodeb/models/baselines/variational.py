@@ -6,10 +6,10 @@ Conditional Variational Autoencoders". It makes the latent predict the reply's w
 
 from torch import Tensor
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.base import GENERATOR, Losses, Reading
 from bodeb.models.baselines.batch import Batch
 from bodeb.models.baselines.ragged import Texts
-from bodeb.models.baselines.settings import BaselineSettings
 
 
 def bag_of_words_nll(logits: Tensor, replies: Texts) -> Tensor:

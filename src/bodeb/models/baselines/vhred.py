@@ -8,6 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.base import Losses, Reading, Shape, State
 from bodeb.models.baselines.batch import Batch
 from bodeb.models.baselines.hierarchy import reply_places
@@ -15,7 +16,6 @@ from bodeb.models.baselines.hred import PRESETS, Hred
 from bodeb.models.baselines.latent import Gaussian, GaussianNetwork, Latent
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Texts
-from bodeb.models.baselines.settings import BaselineSettings
 from bodeb.models.baselines.variational import variational_losses
 from bodeb.models.baselines.vocabulary import UNKNOWN
 

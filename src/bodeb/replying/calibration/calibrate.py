@@ -12,7 +12,7 @@ from bodeb.replying.calibration.plot import plot_calibration
 from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.replying.calibration.top_k import search_top_k
 from bodeb.replying.calibration.variety import VarietySearch
-from bodeb.replying.model import load_model
+from bodeb.replying.loading import load_replier
 from bodeb.scoring.options import ScoreOptions
 from bodeb.support.errors import BodebError
 from bodeb.support.files import exclusive, write_text
@@ -35,8 +35,8 @@ def calibrate_model(
         )
     corpus.warn_of_leaks("validation")
     with exclusive(folder):
-        model = load_model(folder, loading)
-        decoding = model._card.decoding
+        model = load_replier(folder, loading)
+        decoding = model.card.decoding
         if settings.search == "top-k":
             record = search_top_k(model, corpus, settings)
             decoding = {**decoding, "top_k": record["chosen"]["top_k"], "temperature": 1.0}
@@ -44,7 +44,7 @@ def calibrate_model(
             scoring = ScoreOptions(device=loading.device, judge_dtype=settings.judge_dtype)
             record = VarietySearch(model, settings, scoring).run(corpus)
         record["corpus_fingerprint"] = corpus.fingerprint
-        card = model._card.model_copy(update={"decoding": decoding, "calibration": record})
+        card = model.card.model_copy(update={"decoding": decoding, "calibration": record})
         write_text(folder / CARD, card.model_dump_json(indent=2) + "\n")
         plot_calibration(record, folder / PLOT)
     return record

@@ -9,7 +9,7 @@ from bodeb.engine.decoder import choose_decoder
 from bodeb.engine.settings import DecodingSettings
 from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.replying.calibration.trial import replies_by
-from bodeb.replying.model import Model
+from bodeb.replying.replier import Replier
 from bodeb.scoring.evaluate import evaluate
 from bodeb.support.terminal import progress_bar
 
@@ -18,11 +18,11 @@ _FEWEST_CONTEXTS = 24
 _METRICS = ("bleu2", "rouge2", "dist1", "dist2", "nasl")
 
 
-def search_top_k(model: Model, corpus: Corpus, settings: CalibrationSettings) -> dict[str, Any]:
+def search_top_k(model: Replier, corpus: Corpus, settings: CalibrationSettings) -> dict[str, Any]:
     decoding = DecodingSettings(
         paper=True, **settings.model_dump(include={"seed", "max_new_tokens", "batch_size"})
     )
-    published = choose_decoder(decoding, model._card)
+    published = choose_decoder(decoding, model.card)
 
     def scores(k: int, contexts: list[Context]) -> dict[str, Any]:
         replies = replies_by(model, contexts, decoding, replace(published, top_k=k, temperature=1.0))

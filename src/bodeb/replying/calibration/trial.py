@@ -11,7 +11,7 @@ from bodeb.corpus import Context
 from bodeb.engine.decoder import Decoder
 from bodeb.engine.settings import DecodingSettings
 from bodeb.replying.messages import Prompt
-from bodeb.replying.model import Model, generate_in_order
+from bodeb.replying.replier import Replier
 from bodeb.scoring.evaluate import measure
 from bodeb.scoring.measurement import Values
 from bodeb.scoring.metrics.coherence import WEIGHTS
@@ -28,9 +28,9 @@ def prompts_for(contexts: Sequence[Context]) -> list[Prompt]:
 
 
 def replies_by(
-    model: Model, contexts: Sequence[Context], settings: DecodingSettings, decoder: Decoder
+    model: Replier, contexts: Sequence[Context], settings: DecodingSettings, decoder: Decoder
 ) -> list[Reply]:
-    written = generate_in_order(model, prompts_for(contexts), settings, decoder)
+    written = model.generate(prompts_for(contexts), settings, decoder)
     return [
         Reply(
             context.turns, generated.text, (context.reference,), context.dialogue_id, generated.finish_reason

@@ -12,7 +12,7 @@ from bodeb.replying.calibration.search import Goal, next_decoder
 from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.replying.calibration.trial import Trial, prompts_for, replies_by
 from bodeb.replying.messages import Generated
-from bodeb.replying.model import Model, generate_in_order
+from bodeb.replying.replier import Replier
 from bodeb.scoring.options import ScoreOptions
 from bodeb.support.terminal import log
 
@@ -23,7 +23,7 @@ _AT_ONCE = 16
 
 
 class VarietySearch:
-    def __init__(self, model: Model, settings: CalibrationSettings, scoring: ScoreOptions) -> None:
+    def __init__(self, model: Replier, settings: CalibrationSettings, scoring: ScoreOptions) -> None:
         self._model, self._settings, self._scoring = model, settings, scoring
         self._decoding = DecodingSettings(
             **settings.model_dump(include={"seed", "max_new_tokens", "batch_size"})
@@ -63,7 +63,7 @@ class VarietySearch:
         ):
             start = monotonic()
             trials.append(
-                self._try(next_decoder(trials, goal, self._model._parts.engine.speaker.is_random), contexts)
+                self._try(next_decoder(trials, goal, self._model.scheduler.runner.is_random), contexts)
             )
             seconds = monotonic() - start
             _report(f"Trial {len(trials)}", trials[-1])
@@ -94,9 +94,7 @@ class VarietySearch:
         replies: list[Generated] = []
         for part in range(parts):
             own = range(part, len(contexts), parts)
-            replies += generate_in_order(
-                self._model, prompts_for(contexts[part::parts]), settings, best.decoder
-            )
+            replies += self._model.generate(prompts_for(contexts[part::parts]), settings, best.decoder)
             rows += own
             if not self._settings.trials and len(rows) >= _FEWEST_CONTEXTS and monotonic() > self._end:
                 break

@@ -1,62 +1,56 @@
-"""The routes of `bodeb serve`."""
+"""The routes of `bodeb serve`, and a chat request from its place in the queue to its last byte."""
 
+import asyncio
+import json
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any, BinaryIO
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Request
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
 
 from bodeb.engine.decoder import default_variety
 from bodeb.engine.settings import DecodingSettings
-from bodeb.serving.chat.exchange import Exchange, Service
-from bodeb.serving.chat.metrics import CountRequests
-from bodeb.serving.chat.request import ChatRequest, make_order
+from bodeb.replying.messages import Generated
+from bodeb.serving.chat.metrics import CountRequests, Metrics
+from bodeb.serving.chat.request import ChatRequest, read_request
+from bodeb.serving.chat.wire import Completion, event
+from bodeb.serving.chat.worker import ChatJob, Worker
 from bodeb.serving.listening import Listener
 from bodeb.serving.refusals import Refusal
 from bodeb.serving.settings import Limits
 from bodeb.serving.web import create_app, read_body
+from bodeb.support.terminal import log
 
-if TYPE_CHECKING:
-    from bodeb.replying.model import Model
-
-
-def _describe(model: "Model", name: str, defaults: DecodingSettings, limits: Limits) -> dict[str, Any]:
-    return {
-        "id": name,
-        "object": "model",
-        "created": int(time.time()),
-        "owned_by": "bodeb",
-        "method": model._card.method,
-        "context_limit": model._card.context_limit,
-        "variety": (default_variety(model._card) or 0.0) if defaults.variety is None else defaults.variety,
-        "can_abstain": "abstention" in model._card.calibration,
-        "abstain": defaults.abstain,
-        "limits": {
-            "n": limits.most_replies,
-            "messages": limits.max_messages,
-            "body_bytes": limits.max_body_bytes,
-            "max_tokens": limits.max_tokens_limit,
-        },
-    }
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),  # or nginx would hold the stream back
+]
 
 
-def chat_app(
-    model: "Model",
-    service: Service,
-    listener: Listener,
-    defaults: DecodingSettings,
-    limits: Limits,
-    origins: Sequence[str],
-) -> FastAPI:
+@dataclass(frozen=True)
+class Service:
+    name: str
+    worker: Worker
+    metrics: Metrics
+    defaults: DecodingSettings
+    limits: Limits
+    conversations: BinaryIO | None
+    """Where to log them, if anywhere."""
+
+
+def chat_app(service: Service, listener: Listener, origins: Sequence[str]) -> FastAPI:
     app = create_app(listener, "chat.html", origins)
     app.add_middleware(CountRequests, metrics=service.metrics)
-    description = _describe(model, service.name, defaults, limits)
+    description = _describe(service)
 
     @app.post("/v1/chat/completions")
     async def complete(request: Request) -> Response:
-        body = await read_body(request, ChatRequest, limits.max_body_bytes)
-        return Exchange(service, make_order(body, defaults, limits))
+        return Exchange(service, await read_body(request, ChatRequest, service.limits.max_body_bytes))
 
     @app.get("/v1/models")
     async def models() -> Any:
@@ -77,3 +71,101 @@ def chat_app(
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return app
+
+
+def _describe(service: Service) -> dict[str, Any]:
+    card, defaults, limits = service.worker.replier.card, service.defaults, service.limits
+    return {
+        "id": service.name,
+        "object": "model",
+        "created": int(time.time()),
+        "owned_by": "bodeb",
+        "method": card.method,
+        "context_limit": service.worker.replier.context_limit,
+        "variety": (default_variety(card) or 0.0) if defaults.variety is None else defaults.variety,
+        "can_abstain": "abstention" in card.calibration,
+        "abstain": defaults.abstain,
+        "limits": {
+            "n": limits.most_replies,
+            "messages": limits.max_messages,
+            "body_bytes": limits.max_body_bytes,
+            "max_tokens": limits.max_tokens_limit,
+        },
+    }
+
+
+def _finished(replies: list[Generated]) -> bool:
+    return all(reply.finish_reason for reply in replies)
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+class Exchange(Response):
+    """Starlette's own responses would not notice a client that leaves while it waits, so this one speaks ASGI."""
+
+    def __init__(self, service: Service, body: ChatRequest) -> None:
+        super().__init__()
+        prompt, settings = read_request(body, service.defaults, service.limits)
+        streams_usage = bool(body.stream_options and body.stream_options.include_usage)
+        self._service, self._job = service, ChatJob(prompt, settings)
+        self._completion = Completion(prompt, settings.seed, service.name, streams_usage)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        service, job = self._service, self._job
+        service.worker.admit(job)
+        answering = asyncio.create_task(self._answer(scope, receive, send))
+        leaving = asyncio.create_task(_disconnect(receive))
+        try:
+            await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+            if answering.done():
+                answering.result()
+        finally:
+            answering.cancel()
+            leaving.cancel()
+            service.worker.release(job)
+            service.metrics.count(job.replies, time.perf_counter() - job.start, failed=bool(job.refusal))
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # The status waits for the first text, as the engine may still refuse the request.
+        replies = await self._job.latest()
+        if self._job.prompt.streams:
+            await self._stream(replies, send)
+            return
+        while not _finished(replies):
+            replies = await self._job.latest()
+        self._log(replies)
+        await JSONResponse(self._completion.whole(replies))(scope, receive, send)
+
+    async def _stream(self, replies: list[Generated], send: Send) -> None:
+        self._service.metrics.first_text.observe(time.perf_counter() - self._job.start)
+        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+        try:
+            while True:
+                if events := b"".join(map(event, self._completion.chunks(replies))):
+                    await send({"type": "http.response.body", "body": events, "more_body": True})
+                if _finished(replies):
+                    break
+                replies = await self._job.latest()
+            self._log(replies)
+            last = b"data: [DONE]\n\n"
+        except Refusal as refusal:
+            last = event(refusal.body)
+        await send({"type": "http.response.body", "body": last})
+
+    def _log(self, replies: list[Generated]) -> None:
+        """In the format of a replies file, so that `bodeb evaluate` can score what was really said."""
+        if (file := self._service.conversations) is None:
+            return
+        prompt = self._job.prompt
+        records = (
+            {"context": prompt.turns, "response": prompt.begun + reply.text, "system": prompt.system}
+            | {"draw": draw, "finish_reason": reply.finish_reason, **self._completion.head}
+            for draw, reply in enumerate(replies)
+        )
+        try:
+            file.write("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode())
+        except OSError as error:
+            log.warning(f"{file.name}: a conversation was not logged ({error.strerror}).")

@@ -3,6 +3,8 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from bodeb.replying.messages import Generated
+from bodeb.serving.chat.wire import usage
 from bodeb.serving.web import CLIENT_GONE
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60)
@@ -25,6 +27,17 @@ class Metrics:
         self.first_text = Histogram(
             "bodeb_first_text_seconds", "Time to a stream's first text.", buckets=_SECONDS, registry=own
         )
+
+    def count(self, replies: list[Generated], seconds: float, *, failed: bool) -> None:
+        """A request has left."""
+        for reply in replies:
+            unfinished = "failed" if failed else "abandoned"
+            self.replies.labels("abstained" if reply.abstained else reply.finish_reason or unfinished).inc()
+        if all(reply.finish_reason for reply in replies):
+            self.duration.observe(seconds)
+            counts = usage(replies)
+            for kind in ("prompt", "completion"):
+                self.tokens.labels(kind).inc(counts[f"{kind}_tokens"])
 
 
 class CountRequests:

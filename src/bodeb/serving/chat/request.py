@@ -1,13 +1,13 @@
-"""The body of a chat completion request, and the prompts and settings that it asks for."""
+"""The body of a chat completion request, and the prompt and settings that it asks for."""
 
 import secrets
-from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import groupby
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from bodeb.engine.decoder import overruling
 from bodeb.engine.settings import DecodingSettings
 from bodeb.replying.messages import Prompt
 from bodeb.serving.refusals import Refusal
@@ -90,19 +90,9 @@ class ChatRequest(_Strict):
     fallback: str | None = Field(None, max_length=1000)
 
 
-@dataclass(frozen=True)
-class Order:
-    """A request, checked and in the engine's terms."""
-
-    prompts: list[Prompt]
-    settings: DecodingSettings
-    logprobs: int | None
-    stops: tuple[str, ...]
-    streams: bool
-    streams_usage: bool
-
-
-def make_order(request: ChatRequest, defaults: DecodingSettings, limits: Limits) -> Order:
+def read_request(
+    request: ChatRequest, defaults: DecodingSettings, limits: Limits
+) -> tuple[Prompt, DecodingSettings]:
     _check_other_fields(request.model_extra or {})
     for name, value, most in (
         ("n", request.n, limits.most_replies),
@@ -114,19 +104,21 @@ def make_order(request: ChatRequest, defaults: DecodingSettings, limits: Limits)
             raise Refusal(400, f"{name}: this server's limit is {most:,}.", "limit_exceeded", name)
     if request.top_logprobs and not request.logprobs:
         raise Refusal(400, "top_logprobs: set logprobs to true as well.", "invalid_value", "top_logprobs")
-    turns, system = _conversation(request.messages)
+    turns, begun, system = _conversation(request.messages)
+    prompt = Prompt(
+        turns,
+        system,
+        range(request.n or 1),
+        begun,
+        stops=tuple(filter(None, request.stop or ())),
+        logprobs=(request.top_logprobs or 0) if request.logprobs else None,
+        streams=bool(request.stream),
+        in_chat=True,
+    )
     try:
-        settings = _settings(request, defaults)
+        return prompt, _settings(request, defaults)
     except BodebError as error:
         raise Refusal(400, str(error).replace("--", ""), "invalid_value") from None
-    return Order(
-        [Prompt(turns, system, draw) for draw in range(request.n or 1)],
-        settings,
-        (request.top_logprobs or 0) if request.logprobs else None,
-        tuple(filter(None, request.stop or ())),
-        bool(request.stream),
-        bool(request.stream_options and request.stream_options.include_usage),
-    )
 
 
 def _check_other_fields(others: dict[str, Any]) -> None:
@@ -141,32 +133,26 @@ def _check_other_fields(others: dict[str, Any]) -> None:
             )
 
 
-def _conversation(messages: list[Message]) -> tuple[list[str], str | None]:
-    """The turns and the system prompt. Models expect speakers to alternate, so a run of messages is one turn."""
+def _conversation(messages: list[Message]) -> tuple[list[str], str, str | None]:
+    """The turns, the start of the reply if the assistant speaks last, and the system prompt.
+
+    Models expect speakers to alternate, so a run of messages is one turn.
+    """
     spoken = [message for message in messages if message.role in ("user", "assistant")]
     systems = [message.content for message in messages if message.role in ("system", "developer")]
-    if not spoken or spoken[-1].role != "user":
-        raise Refusal(400, "messages: the last turn must be the user's.", "invalid_value", "messages")
-    runs = groupby(spoken, key=lambda message: message.role)
-    return ["\n".join(each.content for each in run) for _, run in runs], "\n".join(
-        systems
-    ) if systems else None
+    if not any(message.role == "user" for message in spoken):
+        raise Refusal(400, "messages: there must be a turn of the user's.", "invalid_value", "messages")
+    turns = ["\n".join(each.content for each in run) for _, run in groupby(spoken, lambda each: each.role)]
+    begun = turns.pop() if spoken[-1].role == "assistant" else ""
+    return turns, begun, "\n".join(systems) if systems else None
 
 
 def _settings(request: ChatRequest, defaults: DecodingSettings) -> DecodingSettings:
-    """The request's fields over the server's flags, less those flags that choose another way of decoding."""
     sent = request.model_dump(include=_DECODING, exclude_none=True)
     if longest := request.max_completion_tokens or request.max_tokens:
         sent["max_new_tokens"] = longest
     if "top_p" in sent:
         sent["top_p"] = max(sent["top_p"], _SMALLEST_TOP_P)  # OpenAI takes 0, for the likeliest token alone
-    asked = DecodingSettings(**sent)
-    overruled: set[str] = set()
-    if asked.variety is not None or asked.paper:
-        overruled = {"variety", "paper", "mean", *defaults.by_hand()}
-    elif asked.by_hand():
-        overruled = {"variety", "paper"}
-    if asked.mean:
-        overruled |= {"noise", "fixed_draw", "independent"}
-    standing = defaults.model_dump(exclude_unset=True, exclude=overruled)
-    return DecodingSettings(**{"seed": secrets.randbits(31), **standing, **sent})
+    if "seed" not in defaults.model_fields_set:
+        sent.setdefault("seed", secrets.randbits(31))
+    return overruling(defaults, sent)

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from bodeb.engine.settings import DecodingSettings, LoadingSettings
 from bodeb.replying.messages import Prompt
-from bodeb.serving.chat.app import chat_app
-from bodeb.serving.chat.exchange import Service
+from bodeb.serving.chat.app import Service, chat_app
 from bodeb.serving.chat.metrics import Metrics
-from bodeb.serving.chat.scheduler import Scheduler
+from bodeb.serving.chat.worker import Worker
 from bodeb.serving.listening import listen, run_server
 from bodeb.serving.settings import AccessSettings, Limits
 
@@ -33,27 +32,18 @@ def serve_model(
             files.enter_context(conversation_log.open("ab", buffering=0)) if conversation_log else None
         )
 
-        from bodeb.replying.model import load_model, open_session
+        from bodeb.replying.loading import load_replier
 
-        model = load_model(source, loading)
+        replier = load_replier(source, loading, serving=True)
         # Flags that cannot work fail here and not in every request, and the first client meets a warm model.
-        session = open_session(model, defaults)
-        session.submit(Prompt(["Hello."]), defaults.model_copy(update={"max_new_tokens": 2}))
-        while session.busy:
-            session.step()
-        del session
+        greeting = Prompt(["Hello."], in_chat=True)
+        list(replier.generate([greeting] * 2, defaults.model_copy(update={"max_new_tokens": 2})))
         gc.collect()
         gc.freeze()  # or each full collection would stall every reply, to walk torch's objects
 
         metrics = Metrics()
-        scheduler = Scheduler(lambda: open_session(model, defaults), limits.max_queue, metrics)
-        service = Service(name, scheduler, metrics, conversations)
-        app = chat_app(model, service, listener, defaults, limits, origins)
+        worker = Worker(replier, limits.max_queue, metrics)
+        app = chat_app(Service(name, worker, metrics, defaults, limits, conversations), listener, origins)
         run_server(
-            app,
-            listener,
-            lambda: announce(listener.url),
-            scheduler.work,
-            scheduler.give_up,
-            limits.drain_seconds,
+            app, listener, lambda: announce(listener.url), worker.work, worker.give_up, limits.drain_seconds
         )

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from bodeb.replying.messages import Generated, Token
-from bodeb.serving.chat.request import Order
+from bodeb.replying.messages import Generated, Prompt, Token
 
 Json = dict[str, Any]
 
@@ -32,13 +31,13 @@ def _odds(text: str, logprob: float) -> Json:
 class Completion:
     """One request's answer. It remembers how much of each reply has been streamed."""
 
-    def __init__(self, order: Order, model: str) -> None:
-        self._order = order
+    def __init__(self, prompt: Prompt, seed: int, model: str, streams_usage: bool) -> None:
+        self._prompt, self._streams_usage = prompt, streams_usage
         self.head = {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "created": int(time.time()),
             "model": model,
-            "seed": order.settings.seed,
+            "seed": seed,
         }
         self._sent: dict[int, Generated] = {}
 
@@ -58,11 +57,11 @@ class Completion:
                 yield self._chunk(self._choice(index, unfinished, ()), {"role": "assistant", "content": ""})
             before, self._sent[index] = self._sent.get(index, unfinished), reply
             text, tokens = reply.text[len(before.text) :], reply.tokens[len(before.tokens) :]
-            if text or (tokens and self._order.logprobs is not None):
+            if text or (tokens and self._prompt.logprobs is not None):
                 yield self._chunk(self._choice(index, unfinished, tokens), {"content": text})
             if reply.finish_reason and not before.finish_reason:
                 yield self._chunk(self._choice(index, reply, ()), {})
-        if self._order.streams_usage and all(reply.finish_reason for reply in replies):
+        if self._streams_usage and all(reply.finish_reason for reply in replies):
             yield self.head | {"object": "chat.completion.chunk", "choices": [], "usage": usage(replies)}
 
     def _chunk(self, choice: Json, delta: Json) -> Json:
@@ -70,7 +69,7 @@ class Completion:
 
     def _choice(self, index: int, reply: Generated, tokens: Sequence[Token]) -> Json:
         choice: Json = {"index": index, "finish_reason": reply.finish_reason, "logprobs": None}
-        if self._order.logprobs is not None and (tokens or not self._order.streams):
+        if self._prompt.logprobs is not None and (tokens or not self._prompt.streams):
             choice["logprobs"] = {
                 "content": [
                     _odds(token.text, token.logprob)

@@ -1,0 +1,70 @@
+"""What the engine is asked for, and the state of each reply from its arrival to its end."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from bodeb.engine.decoder import Decoder
+from bodeb.models.protocol import Line
+
+FinishReason = Literal["stop", "length"]
+
+
+@dataclass(eq=False)
+class Request:
+    """Sibling replies to one prompt."""
+
+    prompt: list[int]
+    seeds: list[tuple[int, int]]
+    """For each sibling, the seeds of its weight draw and of its sampling."""
+    max_new_tokens: int
+    decoder: Decoder = field(default_factory=Decoder)
+    bare_prompt: list[int] | None = None
+    """The prompt with the context left out. Contrast and selection need it."""
+    continues: bool = False
+    """The prompt ends with the start of the reply, which may therefore end at once."""
+    noise_seed: int | None = 0
+    """None gives every draw noise of its own, and so a batch of its own."""
+    fixed_draw: bool = False
+    """Candidates share their sibling's draw."""
+    lasting: bool = False
+    """As `Line.lasting`."""
+    batch_size: int | None = None
+    """Its rows wait while this many are running."""
+    alternatives: int | None = None
+    """Record each token's log-probability, and those of this many of the likeliest."""
+    wants_pmi: bool = False
+
+    siblings: list[list["Row"]] = field(default_factory=list, init=False)
+    """Each one's candidates. Once they have all finished, only the winner is left."""
+    error: Exception | None = field(default=None, init=False)
+
+
+class Odds(NamedTuple):
+    logprob: float
+    alternatives: list[tuple[int, float]]
+
+
+@dataclass(eq=False)
+class Row:
+    """One candidate for one sibling."""
+
+    request: Request
+    sibling: int
+    line: Line
+    sampling_seed: int
+    bare: Line | None = None
+    """The same tokens after `Request.bare_prompt`, at the mean."""
+    finish_reason: FinishReason | None = None
+    odds: list[Odds] = field(default_factory=list)
+    log_p: float = 0.0
+    log_q: float = 0.0
+    """With `bare`: the reply's log-probabilities with and without its context, its end included."""
+
+    @property
+    def lines(self) -> list[Line]:
+        return [self.line, self.bare] if self.bare else [self.line]
+
+    @property
+    def tokens(self) -> list[int]:
+        """Without the token that ended the reply."""
+        return self.line.tokens

@@ -1,0 +1,84 @@
+"""From a model's name or folder to a `Replier`."""
+
+from pathlib import Path
+
+import psutil
+import torch
+
+from bodeb.bayes.draws import Draws
+from bodeb.engine.runner import BlockRunner
+from bodeb.engine.sampler import Sampler
+from bodeb.engine.scheduler import Runner, Scheduler
+from bodeb.engine.settings import LoadingSettings
+from bodeb.engine.stepped import BaselineRunner, StockRunner
+from bodeb.engine.vocabulary import Vocabulary
+from bodeb.models import baselines, pretrained
+from bodeb.models.folder import ModelCard, read_card
+from bodeb.models.methods import METHODS, method_of
+from bodeb.models.network import Network
+from bodeb.models.protocol import Conditioned
+from bodeb.models.rendering import Renderer
+from bodeb.models.stored_scales import open_scales
+from bodeb.replying.replier import Replier
+from bodeb.replying.stored_decoding import check_decoding
+from bodeb.support.errors import BodebError
+from bodeb.support.fast_linear import speed_up_products
+from bodeb.support.int8 import quantize
+from bodeb.support.networks import choose_device
+
+
+def load_replier(source: str | Path, loading: LoadingSettings, *, serving: bool = False) -> Replier:
+    name, folder = str(source), Path(source)
+    device, card = choose_device(loading.device), read_card(folder)
+    method = method_of(card, folder) if card else METHODS["finetune"]
+    if loading.dtype == "int8" and (device.type != "cpu" or method.baseline):
+        raise BodebError(
+            "--dtype int8 is for causal language models on a CPU. Leave it out, or add --device cpu."
+        )
+    renderer = Renderer(pretrained.load_tokenizer(name), card.rendering if card else None)
+    limit = loading.context_limit or (card.context_limit if card else None)
+    runner: Runner
+    if card and method.baseline:
+        baseline, limit = baselines.load(folder, card, device), limit or card.context_limit
+        size = baseline.vocabulary_size
+        if isinstance(baseline, Conditioned):
+            network = baseline.language_model()
+            limit = pretrained.whole_window(network.stock.config, limit)
+            runner = BlockRunner(network, None, _cache_bytes(loading, device), limit, baseline)
+        else:
+            runner = BaselineRunner(baseline)
+    else:
+        baseline, network = None, _load_network(name, loading.dtype, device)
+        config, size = network.stock.config, len(network.stock.get_output_embeddings().weight)
+        limit = pretrained.whole_window(config, limit)
+        # The card names a run's replies files, so it stays the same whatever the limit.
+        usual = pretrained.choose_context_limit(config, None)
+        card = card or ModelCard(method="finetune", base=name, rendering=renderer.style, context_limit=usual)
+        scales = open_scales(folder, card, network.stock) if method.prior else None
+        draws = Draws(network.stock, scales, int8=loading.dtype == "int8") if scales else None
+        if network.packs:
+            runner = BlockRunner(network, draws, _cache_bytes(loading, device), limit)
+        else:
+            runner = StockRunner(network, draws)
+    check_decoding(folder, card)
+    if serving and isinstance(runner, BlockRunner):
+        runner.favour_latency()
+    texts = renderer.token_texts()
+    vocabulary = Vocabulary.of(texts, renderer.end_tokens(texts), size, device)
+    return Replier(Scheduler(runner, Sampler(vocabulary), baseline), renderer, card, limit)
+
+
+def _load_network(name: str, dtype: str | None, device: torch.device) -> Network:
+    wanted = dtype or ("float32" if device.type == "cpu" else "auto")
+    stock = pretrained.load_network(name, "auto" if wanted == "int8" else wanted)
+    network = Network(stock).to(device).requires_grad_(False).eval()
+    (quantize if wanted == "int8" else speed_up_products)(stock)
+    return network
+
+
+def _cache_bytes(loading: LoadingSettings, device: torch.device) -> int:
+    if loading.cache_memory:
+        return int(loading.cache_memory * 1e9)
+    return (
+        torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    ) // 4

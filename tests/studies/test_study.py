@@ -2,12 +2,11 @@
 
 import json
 import shutil
-import subprocess
-import sys
 import threading
 import time
 from collections import Counter
 
+import forks
 import pytest
 import tiny
 
@@ -85,13 +84,8 @@ def test_a_row_is_what_the_commands_give_and_each_model_is_trained_once(home, fi
 
 
 def test_a_killed_study_resumes_to_the_same_table(home, first, tmp_path):
-    command = [sys.executable, "-m", "bodeb", "study", home / "first.toml", "--out", tmp_path]
-    longest = tmp_path / "work" / first.work[-3]["key"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not (longest / "bodeb-checkpoint" / "state.safetensors").exists():
-            time.sleep(0.002)
-        process.kill()
-    assert not (longest / "bodeb.json").exists()
+    process = forks.start("study", home / "first.toml", "--out", tmp_path)
+    forks.kill_at_the_first_checkpoint([process], tmp_path / "work" / first.work[-3]["key"])
     assert pending(study(home / "first.toml", tmp_path)) == {"train": 1, "generate": 1, "score": 1}
     for name in ("results/first/results.md", "reports/first/chats.html"):
         assert (tmp_path / name).read_text() == (home / "out" / name).read_text()

@@ -1,38 +1,46 @@
-"""Two real processes on the CPU, started by torchrun or by `accelerate launch`."""
+"""Real processes on the CPU: two that share the work, and those that are killed."""
 
 import json
-import socket
 import subprocess
 import sys
-import time
 
-import psutil
+import forks
 import pytest
 import tiny
 import torch
 
 import bodeb
 
-SETTINGS = {"max_steps": 12, "batch_tokens": 300, "validate_every": 2, "dropout": 0, "device": "cpu"}
+SETTINGS = {
+    "max_steps": 12,
+    "batch_tokens": 300,
+    "validate_every": 2,
+    "validation_tokens": 300,
+    "dropout": 0,
+    "device": "cpu",
+}
 
 
-def launch(*arguments):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--nnodes", "1"]
-    rendezvous = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
-    return subprocess.Popen(
-        [*torchrun, *rendezvous, "-m", "bodeb", *map(str, arguments)], stderr=subprocess.PIPE, text=True
-    )
+def by_accelerate(*arguments, messages):
+    """It starts torchrun. `--multi_gpu` is its flag for several processes, with GPUs or without."""
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
+    rendezvous = [
+        "--num_machines=1",
+        "--main_process_ip=127.0.0.1",
+        f"--main_process_port={forks.free_port()}",
+    ]
+    with messages.open("a") as file:
+        done = subprocess.run(
+            [*launch, *rendezvous, "-m", "bodeb", *map(str, arguments)], stderr=file, timeout=600
+        )
+    assert done.returncode == 0, messages.read_text()
 
 
-def launch_by_accelerate(*arguments):
-    """`--multi_gpu` is its flag for several processes, with GPUs or without."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    accelerate = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
-    rendezvous = ["--num_machines=1", "--main_process_ip=127.0.0.1", f"--main_process_port={port}"]
-    return subprocess.Popen(
-        [*accelerate, *rendezvous, "-m", "bodeb", *map(str, arguments)], stderr=subprocess.PIPE, text=True
-    )
+def by_forks(*arguments, messages):
+    """The same two workers, without the time that a launcher and each of them take to import torch."""
+    for process in forks.start_two(*arguments, messages=messages):
+        process.join(600)
+        assert process.exitcode == 0, messages.read_text()
 
 
 def comparable(folder):
@@ -44,32 +52,27 @@ def comparable(folder):
     return weights
 
 
-def finish(process):
-    messages = process.communicate(timeout=300)[1]
-    assert process.returncode == 0, messages
-    return messages
-
-
 @pytest.mark.parametrize(
-    ("architecture", "more", "shard"),
-    [("gpt2", {}, False), ("llama", {}, True), ("llama", {"lora_rank": 2}, True)],
+    ("architecture", "more", "shard", "launch"),
+    [
+        ("gpt2", {}, False, by_forks),
+        ("llama", {}, True, by_accelerate),
+        ("llama", {"lora_rank": 2}, True, by_forks),
+        (None, {"method": "hred", "width": 16, "learning_rate": 1e-4}, False, by_forks),
+    ],
 )
-def test_two_processes_match_one_and_resume_after_one_is_killed(
-    tmp_path, base, sample, architecture, more, shard
+def test_two_processes_match_one_and_resume_after_they_are_killed(
+    tmp_path, base, sample, architecture, more, shard, launch
 ):
-    settings = {**SETTINGS, "base": base(architecture), "micro_batch_tokens": 100, **more}
-    bodeb.train(sample, tmp_path / "one", **settings)
-    out = tmp_path / "two"
-    flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()] + ["--shard"] * shard
-    with launch("train", sample, "--out", out, *flags) as process:
-        while not (out / "bodeb-checkpoint" / "state.safetensors").exists():
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.01)
-        psutil.Process(process.pid).children()[-1].kill()
-        process.communicate(timeout=300)
-    assert "Resuming from step" in finish(
-        (launch_by_accelerate if shard else launch)("train", sample, "--out", out, *flags)
+    settings = {**SETTINGS, "micro_batch_tokens": 100, **more} | (
+        {"base": base(architecture)} if architecture else {}
     )
+    bodeb.train(sample, tmp_path / "one", **settings)
+    out, messages = tmp_path / "two", tmp_path / "messages"
+    command = ["train", sample, "--out", out, *forks.flags(settings), *["--shard"] * shard]
+    forks.kill_at_the_first_checkpoint(forks.start_two(*command), out)
+    launch(*command, messages=messages)
+    assert messages.read_text().count("Resuming from step") == 1
     # Twelve updates move a weight by up to 1e-3; a different order of summing leaves far less.
     torch.testing.assert_close(comparable(tmp_path / "one"), comparable(out), rtol=0, atol=3e-5)
 
@@ -79,9 +82,21 @@ def test_two_processes_write_the_replies_that_one_does(tmp_path, trained, sample
         trained("gpt2"), sample, tmp_path / "one.jsonl", limit=45, draws=3, max_new_tokens=6, device="cpu"
     )
     flags = ["--limit=45", "--draws=3", "--max-new-tokens=6", "--device=cpu"]
-    finish(launch_by_accelerate("generate", trained("gpt2"), sample, "--out", tmp_path / "two.jsonl", *flags))
+    out, messages = tmp_path / "two.jsonl", tmp_path / "messages"
+    by_forks("generate", trained("gpt2"), sample, "--out", out, *flags, messages=messages)
     one, two = (
         [json.loads(line) for line in (tmp_path / name).open()] for name in ("one.jsonl", "two.jsonl")
     )
     assert len(one) == 135
     assert one == two
+
+
+def test_after_kill_9_the_same_command_ends_at_the_same_weights(tmp_path, base, sample):
+    settings, out = {**SETTINGS, "base": base("gpt2"), "dropout": 0.1}, tmp_path / "broken"
+    bodeb.train(sample, tmp_path / "whole", **settings)
+    forks.kill_at_the_first_checkpoint(
+        [forks.start("train", sample, "--out", out, *forks.flags(settings))], out
+    )
+    bodeb.train(sample, out, **settings)
+    tiny.assert_same_weights(tmp_path / "whole", out)
+    assert sorted(p.name for p in out.iterdir()) == sorted(p.name for p in (tmp_path / "whole").iterdir())

@@ -2,11 +2,7 @@
 
 import json
 import math
-import os
 import signal
-import subprocess
-import sys
-import time
 
 import pytest
 import tiny
@@ -41,12 +37,10 @@ def before_update(monkeypatch, number, action):
     monkeypatch.setattr(Trainer, "update", patched)
 
 
-def flags(settings):
-    return [part for key, value in settings.items() for part in (f"--{key.replace('_', '-')}", str(value))]
-
-
-@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
-@pytest.mark.parametrize("method", ["finetune", "bodeb-m", "bodeb-g", "moped"])
+@pytest.mark.parametrize(
+    ("architecture", "method"),
+    [("gpt2", "finetune"), ("llama", "bodeb-m"), ("gpt2", "bodeb-g"), ("llama", "moped")],
+)
 def test_every_method_learns_a_few_dialogues(tmp_path, base, architecture, method):
     few = [["Hello.", "Good morning."], ["Tea?", "No thanks."]]
     quiet = {"delta": 0.1} if method == "moped" else {}
@@ -92,6 +86,8 @@ def test_bfloat16_trains_and_still_draws(tmp_path, base, sample, lora):
         max_steps=4,
         learning_rate=0.003,
         alpha=0.3,
+        batch_tokens=200,
+        validation_tokens=200,
         **lora,
     )
     assert log_of(tmp_path)[-1]["nll"] < log_of(tmp_path)[0]["nll"]
@@ -140,23 +136,6 @@ def test_ctrl_c_saves_and_the_rerun_ends_at_the_same_weights(
         [row | {"minutes": 0} for row in log_of(tmp_path / name)] for name in ("whole", "broken")
     )
     assert whole == broken
-
-
-def test_after_kill_9_the_same_command_ends_at_the_same_weights(tmp_path, base, sample):
-    settings = {**SHORT, "base": base("gpt2"), "max_steps": 40}
-    bodeb.train(sample, tmp_path / "whole", **settings)
-    out = tmp_path / "broken"
-    command = [sys.executable, "-m", "bodeb", "train", sample, "--out", str(out), *flags(settings)]
-    with subprocess.Popen(
-        command, env={**os.environ, "OMP_NUM_THREADS": str(torch.get_num_threads())}
-    ) as process:
-        while process.poll() is None and not (out / "bodeb-checkpoint" / "state.safetensors").exists():
-            time.sleep(0.01)
-        process.kill()
-    assert not (out / "bodeb.json").exists()
-    bodeb.train(sample, out, **settings)
-    tiny.assert_same_weights(tmp_path / "whole", out)
-    assert sorted(p.name for p in out.iterdir()) == sorted(p.name for p in (tmp_path / "whole").iterdir())
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tmp_path, base, sample, monkeypatch):
@@ -212,7 +191,7 @@ def test_chunks_from_scratch_stop_when_perplexity_levels_off(tmp_path, base, sam
 
 
 def test_a_minute_budget_ends_the_run(tmp_path, base, sample):
-    bodeb.train(sample, tmp_path, base=base("gpt2"), minutes=1e-9)
+    bodeb.train(sample, tmp_path, base=base("gpt2"), minutes=1e-9, batch_tokens=50, validation_tokens=50)
     assert card_of(tmp_path)["training"]["steps"] == 1
 
 

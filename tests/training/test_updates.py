@@ -24,7 +24,8 @@ from bodeb.training.start import set_dropout
 from bodeb.training.tokens import tokenise
 from bodeb.training.trainer import Trainer
 
-RENDERER = Renderer(tiny.tokenizer())
+TOKENIZER = tiny.tokenizer()
+RENDERER = Renderer(TOKENIZER)
 REPLIES = Counter(turn for turns in tiny.dialogues() for turn in turns[1:])
 
 
@@ -49,7 +50,7 @@ def gradients(one, sequences, weight):
 
 
 def replies_in(update):
-    text = "".join(tiny.tokenizer().decode(s.ids[s.scored]) for s in update.read())
+    text = "".join(TOKENIZER.decode(s.ids[s.scored]) for s in update.read())
     return text.split(tiny.EOS)[:-1]
 
 
@@ -80,7 +81,7 @@ def test_padded_windows_hold_the_whole_dialogue_at_varying_places_among_corpus_t
         windows = update.read()
         assert update.epochs_done == epoch
         assert all(len(window.ids) == 24 and window.scored[1:].all() for window in windows)
-        texts = [tiny.tokenizer().decode(window.ids).split("\n") for window in windows]
+        texts = [TOKENIZER.decode(window.ids).split("\n") for window in windows]
         assert sorted(dialogue for _, dialogue, _ in texts) == lines
         for before, _, after in texts:
             assert any(line.endswith(before) for line in lines) and any(
@@ -153,7 +154,7 @@ def test_an_adapter_s_kl_gradient_is_that_of_the_whole_kl(store, architecture):
 
 
 def test_the_elbo_spreads_the_kl_over_the_corpus_s_scored_tokens(store):
-    tokens = sum(count * (len(tiny.tokenizer().encode(reply)) + 1) for reply, count in REPLIES.items())
+    tokens = sum(count * (len(TOKENIZER.encode(reply)) + 1) for reply, count in REPLIES.items())
     assert kl_weight(BayesSettings(kl_weight=3), TrainingSettings(), store) == 3 / tokens
     assert (
         kl_weight(BayesSettings(kl_scaling="tensor-mean"), TrainingSettings(batch_replies=16), store)

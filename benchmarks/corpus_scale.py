@@ -1,9 +1,11 @@
 """Time and peak memory of reading and tokenising a generated corpus as large as Ubuntu's, and a tenth of it.
 
     python benchmarks/corpus_scale.py SCRATCH_FOLDER [--dialogues 1850000] [--format tabs|messages|rows]
+    python benchmarks/corpus_scale.py SCRATCH_FOLDER --exports
 
 Each figure is a fresh process that does what `bodeb train` does before it loads a model: open the corpus, split
-it, check it for leaks, tokenise it for GPT-2 and read a batch.
+it, check it for leaks, tokenise it for GPT-2 and read a batch. `--exports` runs `bodeb data` instead, on one
+chat of a million messages in each of three messengers' formats.
 The folder needs about 3 GB for `tabs` and 5 GB for the others; nothing is left in it.
 """
 
@@ -32,6 +34,42 @@ renderer = Renderer(load_tokenizer("openai-community/gpt2"))
 for split in ("train", "validation"):
     assert next(by_tokens(tokenise(corpus, split, renderer, 1024, None), 1024, 0)).read()
 """
+AUDIT = """
+import contextlib, io, json, sys
+from bodeb.cli.main import main
+with contextlib.redirect_stdout(io.StringIO()) as shown:
+    main(["data", sys.argv[1], "--json"])
+assert sum(split["turns"] for split in json.loads(shown.getvalue())["splits"].values()) == int(sys.argv[2])
+"""
+MESSAGES = 1_000_000
+
+
+def generate_export(path: Path, messenger: str) -> None:
+    """Two people, who talk for twenty messages at a time and then sleep."""
+    pick = random.Random(0)
+    words = ["".join(pick.choices("etaoinshrdlucmé", k=pick.randint(2, 7))) for _ in range(20_000)]
+    with path.open("w", encoding="utf-8") as file:
+        file.write("" if messenger == "WhatsApp" else '{"id": 1, "messages": [\n')
+        for at in range(MESSAGES):
+            name, text = ("Ida", "Tom")[at % 2], " ".join(pick.choices(words, k=10))
+            second = 60 * at + 8 * 3600 * (at // 20)
+            if messenger == "WhatsApp":
+                file.write(
+                    f"{time.strftime('%d/%m/%Y, %H:%M', time.gmtime(second + 10**9))} - {name}: {text}\n"
+                )
+                continue
+            if messenger == "Telegram":
+                message = {
+                    "id": at,
+                    "type": "message",
+                    "date_unixtime": str(second),
+                    "from": name,
+                    "text": text,
+                }
+                message["text_entities"] = [{"type": "plain", "text": text}]
+            else:
+                message = {"sender_name": name, "timestamp_ms": 1000 * (2 * 10**9 - second), "content": text}
+            file.write(json.dumps(message) + (",\n" if at + 1 < MESSAGES else "]}"))
 
 
 def generate(path: Path, dialogues: int, shape: str) -> None:
@@ -54,10 +92,10 @@ def generate(path: Path, dialogues: int, shape: str) -> None:
                 file.write(json.dumps({"messages": messages}) + "\n")
 
 
-def measure(path: Path, dialogues: int) -> str:
+def measure(path: Path, count: int, program: str = OPEN) -> str:
     environment = {**os.environ, "BODEB_CACHE": str(path.parent / "cache")}
     start = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-c", OPEN, path, str(dialogues)], env=environment)
+    child = subprocess.Popen([sys.executable, "-c", program, path, str(count)], env=environment)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit("Reading the corpus failed.")
@@ -70,7 +108,16 @@ def main() -> None:
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--dialogues", type=int, default=1_850_000)
     parser.add_argument("--format", choices=("tabs", "messages", "rows"), default="tabs")
+    parser.add_argument("--exports", action="store_true")
     arguments = parser.parse_args()
+    if arguments.exports:
+        for messenger in ("WhatsApp", "Telegram", "Messenger"):
+            with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:
+                generate_export(path := Path(folder) / "export", messenger)
+                print(
+                    f"| {messenger} | {path.stat().st_size / 1e6:.0f} MB | {measure(path, MESSAGES, AUDIT)} |"
+                )
+        return
     print("| Dialogues | File | First open | Second open |\n|---|---|---|---|")
     for dialogues in (arguments.dialogues // 10, arguments.dialogues):
         with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:

@@ -102,7 +102,7 @@ def test_telegram_accounts_entities_and_late_replies(save, turns):
     one = [telegram(A, 0), telegram("", 2, photo="a.jpg"), telegram(B, 1_000_001, reply_to_message_id=0)]
     other = [telegram("", 0, type="service"), telegram(entities, 2), telegram(D, 3)]
     account = {"about": "", "chats": {"list": [{"id": 1, "messages": one}, {"id": 2, "messages": other}]}}
-    path = save(json.dumps(account, indent=1))
+    path = save(f"```json\n{json.dumps(account, indent=1)}\n```")
     assert turns(path) == [[A, B], [C, D]]
     assert left_out(path) == {"media": 1, "notices": 1}
 

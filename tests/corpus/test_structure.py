@@ -57,7 +57,7 @@ TABLES = {
     "counting on": f"context_1,context_2,context_3,response\n{A},{B},{C},{D}\n",
     "dialogpt": f"0.0 {A} EOS 1.0 {B} EOS 0.0 {C}\t1.0 {D}\n",
     "cell": f'Mood,Log of it\n"calm\nrested","P: {A}\nQ: {B}\nP: {C}\nQ: {D}"\n',
-    "parents of pairs": f"id,parent_id,prompt,response\nb,a,{C},{D}\na,,{A},{B}\n",
+    "parents of pairs": f"id,parent_id,prompt,response\nb, a,{C},{D}\na,,{A},{B}\n",
     "reply ids": f"tweet_id,author_id,text,in_response_to_tweet_id\n"
     f"4,q,{D},3.0\n1,p,{A},\n3,p,{C},2.0\n2,q,{B},1.0\n",
     "a few quotations": f"id,sender,text,reply_to\n1,p,{A},\n2,q,{B},\n3,p,{C},\n4,q,{D},1\n",

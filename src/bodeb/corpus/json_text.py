@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from io import StringIO
 from itertools import chain, islice, takewhile
 from typing import IO, Any
 
@@ -97,10 +98,19 @@ class Events:
         return self.number(str(value)) if event == "number" else value
 
 
+def _forgiven(stream: IO[str]) -> str:
+    """Without the fences, comments and last commas of JSON that was pasted or edited."""
+    return _FORGIVEN.sub(lambda found: found[1] or "\n" * found[0].count("\n"), stream.read())
+
+
 @contextmanager
 def streamed(document: Document, number: Callable[[str], Any] = Number) -> Iterator[Events]:
     with document.text() as stream:
-        events = Events(stream, document.name, number)
+        events = Events(
+            stream if document.size > RECORD_CHARACTERS else StringIO(_forgiven(stream)),
+            document.name,
+            number,
+        )
         try:
             yield events
         except RecursionError:
@@ -154,7 +164,7 @@ def json_records(
                 yield from _pieces(events, opening, None)
     else:
         with document.text() as stream:
-            text = _FORGIVEN.sub(lambda found: found[1] or "\n" * found[0].count("\n"), stream.read())
+            text = _forgiven(stream)
         try:
             values = _values(text, decoder, document.name)
         except json.JSONDecodeError as error:

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from bodeb.corpus.dialogue import Dialogue
 
-_CUE = re.compile(r"@|\d(?:[ ().-]{0,2}\d){6}")
+_CUE = re.compile(r"[@0-9](?:(?<=@)|(?:[ ().-]{0,2}[0-9]){6})")
+"""Most text has none of them, and this is much the quicker to look for."""
 _PRIVATE = re.compile(
     r"""(?P<email> (?<![\w.%+-]) [\w.%+-]++ @ (?:[a-z\d-]+\.)+ [a-z]{2,} )
     | (?<![\w/=$£€#+-]) (?<!\d[.,]) (?:
@@ -35,7 +36,8 @@ class Screen:
         return f"[{match.lastgroup}]"
 
     def _masked(self, *texts: str) -> tuple[str, ...]:
-        return tuple(_PRIVATE.sub(self._mask, text) if _CUE.search(text) else text for text in texts)
+        is_clear = not _CUE.search("\n".join(texts))
+        return texts if is_clear else tuple(_PRIVATE.sub(self._mask, text) for text in texts)
 
     def passed(self, dialogue: Dialogue) -> Dialogue:
         system, *turns = self._masked(dialogue.system or "", *dialogue.turns)

@@ -226,8 +226,8 @@ class _Reader:
                 as_text(value.get(layout.system)),
                 as_number(value.get(layout.order)),
                 as_text(value.get(layout.time)),
-                as_text(value.get(layout.id)).removesuffix(".0"),
-                as_text(value.get(layout.parent)).removesuffix(".0"),  # pandas makes floats of ids with gaps.
+                _row_id(value.get(layout.id)),
+                _row_id(value.get(layout.parent)),
             )
         )
 
@@ -284,6 +284,11 @@ def _may_hold_conversations(value: Any) -> bool:
     if isinstance(value, list):
         return bool(value) and (isinstance(value[0], list | Mapping) or is_turn(value[0]))
     return isinstance(value, str) and turns_of(value) is not None
+
+
+def _row_id(value: Any) -> str:
+    """pandas writes whole numbers as floats in a column that has gaps."""
+    return as_text(value).strip().removesuffix(".0")
 
 
 def _maybe_labelled(text: str) -> Turn:

@@ -105,6 +105,7 @@ def _coqa(record: Any) -> Conversations:
 
 SHAPES = (
     Shape("ChatGPT export", {"mapping", "title"}, _chatgpt),
+    Shape("ChatGPT export", {"mapping", "current_node"}, _chatgpt),
     Shape("Claude export", {"chat_messages", "uuid"}, _claude),
     Shape("OpenAssistant trees", {"message_tree_id", "prompt"}, _open_assistant),
     Shape("ABCD", {"convo_id", "original"}, _abcd),

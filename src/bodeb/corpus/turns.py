@@ -158,13 +158,13 @@ def _aside(part: Any) -> str:
     return next((reason for reason, kinds in _PART_KINDS.items() if kinds.search(kind)), "")
 
 
-def spoken(speaker: str | None, content: Any, **fields: Any) -> list[Turn]:
+def spoken(speaker: str | None, content: Any, *fields: Any) -> list[Turn]:
     """A message's text, after an aside for each of its typed parts that is not speech."""
     if not isinstance(content, list):
-        return [Turn(speaker, as_text(content), **fields)]
+        return [Turn(speaker, as_text(content), *fields)]
     asides = [Turn(speaker, "", aside=reason) for part in content if (reason := _aside(part))]
     text = as_text([part for part in content if not _aside(part)])
-    return [*asides, Turn(speaker, text, **fields)] if text or not asides else asides
+    return [*asides, Turn(speaker, text, *fields)] if text or not asides else asides
 
 
 def _item_turns(item: Any, speaker_key: str | None, text_key: str | None) -> list[Turn]:
@@ -180,7 +180,7 @@ def _item_turns(item: Any, speaker_key: str | None, text_key: str | None) -> lis
     if text is not None:
         scored = not is_zero(item.get("weight"))
         answers = tuple(map(as_text, item["answers"])) if isinstance(item.get("answers"), list) else ()
-        return spoken(speaker_name(item.get(speaker)), item[text], scored=scored, answers=answers)
+        return spoken(speaker_name(item.get(speaker)), item[text], scored, answers)
     if prompt is not None:
         system = [Turn("system", as_text(item["system"]))] if item.get("system") else []
         return [*system, Turn("user", as_text(item[prompt])), Turn("assistant", as_text(item[response]))]

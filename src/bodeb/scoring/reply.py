@@ -37,7 +37,7 @@ class ReplyLayout(Settings):
     turn_separator: str | None = None
     """What divides a context given as one text. By default `__eou__`, `|||`, a tab and the like."""
     encoding: str | None = None
-    """The files' encoding, when it is not UTF-8, UTF-16 or Windows-1252."""
+    """The files' encoding, such as cp1250, if it is detected wrongly."""
 
     @property
     def side_files(self) -> list[Path]:

@@ -10,11 +10,11 @@ from bodeb.corpus.encoding import Document
 from bodeb.corpus.logs import Message, conversations, date_order
 from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
-from bodeb.corpus.table import find_header, read_tables
+from bodeb.corpus.table import column_key, find_header, read_tables
 from bodeb.corpus.turns import as_moment
 
 _HEADING = re.compile(r"\[(\d+[-/.]\w+[-/.]\d+,? \d[^\]]*)\] (.+?)(?: \(pinned\))?\s*")
-_AFTER_TEXT = re.compile(r"(?ms)^(?:\{(?:Attachments|Embed|Reactions|Stickers)\}|={20,})$.*")
+_AFTER_TEXT = re.compile(r"(?ms)^(?:\{(?:Attachments|Embed|Reactions|Stickers)\}|={20,}) *$.*")
 _NOTICE = re.compile(
     r"(?:Joined the server|Pinned a message|Left the group|Started a (?:call|thread).*"
     r"|Changed the channel .+|(?:Added|Removed) .+ the group)\."
@@ -22,19 +22,23 @@ _NOTICE = re.compile(
 
 
 def _is_header(keys: list[str]) -> bool:
-    return keys[:4] == ["authorid", "author", "date", "content"]
+    return {*keys} >= {"authorid", "author", "date", "content", "attachments"}
 
 
 def matches(document: Document, options: CorpusOptions) -> bool:
     head = document.head
     is_text = head[0].startswith("====") and any(line.startswith("Guild: ") for line in head[:2])
-    return is_text or ("AuthorID" in head[0] and find_header(document, _is_header) is not None)
+    return is_text or (
+        "attachments" in "".join(head[:10]).lower() and find_header(document, _is_header) is not None
+    )
 
 
 def _entries(document: Document) -> Iterator[tuple[int, str, str, str]]:
     """Each message's line, time, author and text."""
     for table in read_tables(document, _is_header):
-        yield from ((number, cells[2], cells[1], cells[3]) for number, cells in table.rows if len(cells) > 3)
+        for number, cells in table.rows:
+            row = dict(zip(map(column_key, table.header), cells, strict=False))
+            yield number, row.get("date", ""), row.get("author", ""), row.get("content", "")
     heading, lines = None, [""]
     for number, line in document.lines():
         if found := _HEADING.fullmatch(line):

@@ -13,6 +13,7 @@ from bodeb.corpus.json_text import Events, is_json, json_records, streamed
 from bodeb.corpus.logs import Message
 from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
+from bodeb.corpus.table import column_key
 from bodeb.corpus.turns import as_moment, as_text
 from bodeb.support.errors import BodebError
 
@@ -64,7 +65,7 @@ def _discord(item: Any, reading: Reading) -> Message:
         "id": as_text(item["id"]),
         "reply_to": as_text(quoted.get("messageId") or quoted.get("message_id")),
     }
-    is_speech = item["type"] in ("Default", "Reply", "0", "19")
+    is_speech = column_key(item["type"]) in ("default", "reply", "0", "19")
     speaker = author.get("name") or author["username"]
     return _said(item["timestamp"], speaker, as_text(item["content"]), is_speech, **links)
 

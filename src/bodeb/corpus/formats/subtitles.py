@@ -13,7 +13,7 @@ from bodeb.corpus.transcripts import split_label
 
 _TIMING = re.compile(r"\s*((?:\d+:)?\d\d?:\d\d?)[.,]\d+\s*-->")
 _SUBSTATION = re.compile(r"Dialogue: ?[^,]*,([\d:]+)[.\d]*,[^,]*,[^,]*,([^,]*),(?:[^,]*,){4}(.*)")
-_VOICE = re.compile(r"\s*<v(?:\.[\w.-]+)? ([^>]+)>")
+_VOICE = re.compile(r"\s*<v(?:\.[\w.-]+)?\s([^>]+)>")
 _NOT_SPOKEN = re.compile(r"<[^<>]*>|\{\\[^{}]*\}|\[[^\[\]]*\]|♪[^♪]*♪?|^\s*\([^()]*\)")
 _SCENE_BREAK = 20
 """Seconds between the starts of two cues, where speakers are not named."""

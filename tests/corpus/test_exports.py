@@ -187,6 +187,12 @@ def test_slack_threads_names_and_markup(save, read, caplog):
     assert "train" in open_corpus(folder).splits and "skipped" not in caplog.text
 
 
+@pytest.mark.parametrize("more", [{"type": "chat"}, {"type": "message", "conversation_id": 1}])
+def test_a_log_of_ones_own_is_not_taken_for_a_messengers(more, save, turns):
+    rows = [{"from": who, "date": NOON * at, "text": TALK[at], **more} for at, who in enumerate(NAMES)]
+    assert turns(save(json.dumps(rows))) == [TALK]
+
+
 def test_a_web_page_is_refused(save):
     with pytest.raises(BodebError, match="choosing JSON"):
         open_corpus(save("<!DOCTYPE html>\n<style>\nmargin: 0;\ncolor: red;\nmargin: 1px;\n</style>"))

@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from bodeb.corpus.detokenize import detokenize
 from bodeb.corpus.dialogue import Dialogue
-from bodeb.corpus.reading import REASONING, REJECTED, TOOL, Draft, Reading, Turn
+from bodeb.corpus.reading import REASONING, TOOL, Draft, Reading, Turn
 from bodeb.support.text import encodable
 
 _ROLES = {
@@ -82,7 +82,7 @@ def _with_roles(draft: Draft, reading: Reading) -> tuple[list[Turn], list[str]]:
 
 def assemble(draft: Draft, reading: Reading) -> Dialogue | None:
     """The dialogue that a draft holds, or None, counted, if it holds no reply."""
-    was_rejected = any(turn.aside == REJECTED for turn in draft.turns)
+    is_counted = draft.turns and draft.turns[-1].aside
     draft.turns = list(_speech(draft, reading))
     named = any(turn.speaker for turn in draft.turns)
     turns, prompts = _with_roles(draft, reading) if named else (draft.turns, [])
@@ -106,7 +106,7 @@ def assemble(draft: Draft, reading: Reading) -> Dialogue | None:
             scored.append(is_scored)
             answers.append(acceptable and tuple(dict.fromkeys(map(clean, acceptable))))
     if len(texts) < 2:
-        if not was_rejected:
+        if not is_counted:
             reading.skip("conversations with no reply", draft.place, "".join(chain(*texts)))
         return None
     system = [clean(prompt) for prompt in (draft.system or "", *prompts)]

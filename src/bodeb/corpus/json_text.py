@@ -23,7 +23,7 @@ _OPENING = re.compile(r'\s*(?:\{\s*(?:"|\}?,?\s*$)|\[\s*(?:[\[{"]|\]?\s*$))')
 _BETWEEN = re.compile(r"[\s,\ufeff\x1a]*")
 _WRAPPING = ("```", "//")
 """How the lines start that JSON is pasted between."""
-_FORGIVEN = re.compile(r'("(?:[^"\\]++|\\.)*+")|^\s*(?:```|//).*|,(?=\s*[\]}])', re.MULTILINE)
+_FORGIVEN = re.compile(r'("(?:[^"\\]++|\\.)*+")|^[ \t]*(?:```|//).*|,(?=\s*[\]}])', re.MULTILINE)
 _BLOCK = 2**16
 _SURROGATES = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
 
@@ -100,17 +100,14 @@ class Events:
 
 def _forgiven(stream: IO[str]) -> str:
     """Without the fences, comments and last commas of JSON that was pasted or edited."""
-    return _FORGIVEN.sub(lambda found: found[1] or "\n" * found[0].count("\n"), stream.read())
+    return _FORGIVEN.sub(lambda found: found[1] or "", stream.read())
 
 
 @contextmanager
 def streamed(document: Document, number: Callable[[str], Any] = Number) -> Iterator[Events]:
     with document.text() as stream:
-        events = Events(
-            stream if document.size > RECORD_CHARACTERS else StringIO(_forgiven(stream)),
-            document.name,
-            number,
-        )
+        text = stream if document.size > RECORD_CHARACTERS else StringIO(_forgiven(stream))
+        events = Events(text, document.name, number)
         try:
             yield events
         except RecursionError:

@@ -14,7 +14,9 @@ def answered(value: Any) -> Turn:
     if isinstance(value, Mapping):
         value = [value["value"], *value["aliases"]] if {"value", "aliases"} <= {*value} else value.get("text")
     answers = tuple(filter(str.strip, map(as_text, value if isinstance(value, list | tuple) else [value])))
-    return Turn("assistant", answers[0] if answers else "", answers=answers)
+    if not answers:
+        return Turn("assistant", "", aside="questions with no answer left out")
+    return Turn("assistant", answers[0], answers=answers)
 
 
 def asked(exchanges: list[tuple[Any, Any]], passage: Any) -> Iterator[Turn]:

@@ -15,6 +15,7 @@ from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
 from bodeb.corpus.table import column_key
 from bodeb.corpus.turns import as_moment, as_text
+from bodeb.corpus.vocabulary import CONVERSATION_ID
 from bodeb.support.errors import BodebError
 
 _PART_OF_A_CHAT = re.compile(r"(?:message_\d+|\d{4}-\d\d-\d\d| \[part \d+\])\.json$")
@@ -118,15 +119,22 @@ class Messenger(NamedTuple):
     schemas: list[set[str]]
     """A message has all the keys of one of these."""
     message: Callable[[Any, Reading], Message | None]
+    types: str = ".*"
+    """What its `type` may be, where the keys alone could be anyone's."""
+
+    def _is_message(self, item: Any) -> bool:
+        if not (isinstance(item, dict) and any(item.keys() >= keys for keys in self.schemas)):
+            return False
+        is_a_row = any(CONVERSATION_ID.fullmatch(column_key(key)) for key in item)
+        return not is_a_row and bool(re.fullmatch(self.types, str(item.get("type", ""))))
 
     def matches(self, document: Document, options: CorpusOptions) -> bool:
-        schemas = self.schemas if is_json(document) else []
-        present = [keys for keys in schemas if all(f'"{key}"' in document.opening for key in keys)]
-        first = islice(_items(document, lambda *_: None), 20 if present else 0)
-        with suppress(BodebError):  # The general reader forgives more, or says what is wrong.
-            return any(
-                isinstance(item, dict) and item.keys() >= keys for _, item in first for keys in present
-            )
+        is_likely = is_json(document) and any(
+            all(f'"{key}"' in document.opening for key in keys) for keys in self.schemas
+        )
+        first = islice(_items(document, lambda *_: None), 20 if is_likely else 0)
+        with suppress(BodebError):  # The general reader says what is wrong.
+            return any(self._is_message(item) for _, item in first)
         return False
 
     def read(self, document: Document, reading: Reading) -> Iterator[Draft]:
@@ -155,11 +163,12 @@ MESSENGERS = {
     "telegram": Messenger(
         [{"type", "text", "from", "date"}, {"type", "text", "date_unixtime"}, {"type", "text", "actor_id"}],
         _telegram,
+        "message|service",
     ),
     "messenger": Messenger(
         [{"sender_name", "timestamp_ms"}, {"senderName", "timestamp", "isUnsent"}], _messenger
     ),
-    "discord": Messenger([{"id", "type", "timestamp", "author", "content"}], _discord),
-    "slack": Messenger([{"type", "ts", "text"}, {"id", "name", "profile"}], _slack),
+    "discord": Messenger([{"id", "type", "timestamp", "author", "content"}], _discord, r"[A-Z]\w+|\d+"),
+    "slack": Messenger([{"type", "ts", "text"}, {"id", "name", "profile"}], _slack, "message|"),
     "sillytavern": Messenger([{"name", "is_user", "mes"}], _sillytavern),
 }

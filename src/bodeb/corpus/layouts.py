@@ -18,6 +18,7 @@ from bodeb.corpus.table import column_key
 from bodeb.corpus.transcripts import split_label
 from bodeb.corpus.turns import (
     Unreadable,
+    as_id,
     as_moment,
     is_exchange,
     is_number,
@@ -307,8 +308,8 @@ def _with_boundaries(layout: Layout, sample: _Sample) -> Layout:
     parent, own_id = sample.find(vocabulary.PARENT), sample.find(vocabulary.MESSAGE_ID)
     # In a chat log a few messages quote another. In a forum all do but the first of each thread.
     fewest = 0 if layout.text is None else len(sample.records) / 3
-    known = {str(value) for value in sample.values(own_id)} if layout.text is None else None
-    linked = [value for value in sample.values(parent) if known is None or str(value) in known]
+    known = {*map(as_id, sample.values(own_id))} if layout.text is None else None
+    linked = [value for value in sample.values(parent) if known is None or as_id(value) in known]
     parent = parent if ids or flagged or (own_id and len(linked) > fewest) else None
     is_whole = layout.conversation is not None or layout.history or layout.earlier or layout.passage
     if is_whole or (layout.text is None and not (ids or flagged or parent)):

@@ -18,6 +18,7 @@ from bodeb.corpus.table import column_key
 from bodeb.corpus.transcripts import marked_turns, split_label
 from bodeb.corpus.turns import (
     Unreadable,
+    as_id,
     as_number,
     as_text,
     context_turns,
@@ -226,8 +227,8 @@ class _Reader:
                 as_text(value.get(layout.system)),
                 as_number(value.get(layout.order)),
                 as_text(value.get(layout.time)),
-                _row_id(value.get(layout.id)),
-                _row_id(value.get(layout.parent)),
+                as_id(value.get(layout.id)),
+                as_id(value.get(layout.parent)),
             )
         )
 
@@ -284,11 +285,6 @@ def _may_hold_conversations(value: Any) -> bool:
     if isinstance(value, list):
         return bool(value) and (isinstance(value[0], list | Mapping) or is_turn(value[0]))
     return isinstance(value, str) and turns_of(value) is not None
-
-
-def _row_id(value: Any) -> str:
-    """pandas writes whole numbers as floats in a column that has gaps."""
-    return as_text(value).strip().removesuffix(".0")
 
 
 def _maybe_labelled(text: str) -> Turn:

@@ -54,6 +54,11 @@ def as_text(value: Any, depth: int = 0) -> str:
     return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
+def as_id(value: Any) -> str:
+    """pandas writes whole numbers as floats in a column that has gaps."""
+    return as_text(value).strip().removesuffix(".0")
+
+
 def is_number(value: Any) -> bool:
     return (
         bool(re.fullmatch(r"\s*[-+]?\d{1,18}(?:[.,]\d+)?\s*", value))

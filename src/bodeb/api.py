@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from bodeb.bayes.settings import BayesSettings, ConversionSettings
 from bodeb.corpus import CorpusOptions, open_corpus
 from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelection
+from bodeb.exporting.settings import ExportSettings
 from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.scoring.options import ScoreOptions
@@ -78,11 +79,14 @@ def generate(
     return Path(out)
 
 
-def export(model: str | Path, out: str | Path, *, draw: int | None = None, overwrite: bool = False) -> Path:
-    """Write the mean, or the draw with this seed, as a plain Hugging Face folder, and return the folder."""
-    from bodeb.exporting import export_model
+def export(
+    model: str | Path, out: str | Path, *, draw: int | None = None, overwrite: bool = False, **settings: Any
+) -> Path:
+    """Write the mean, or the draw with this seed, for other runtimes, and return the folder."""
+    from bodeb.exporting.export import export_model
 
-    export_model(model, Path(out), draw, overwrite)
+    (writing,) = _grouped(settings, ExportSettings)
+    export_model(str(model), Path(out), writing, draw, overwrite)
     return Path(out)
 
 

@@ -11,7 +11,6 @@ from transformers import AutoTokenizer
 
 import bodeb
 from bodeb.cli.main import main
-from bodeb.exporting import export_model
 from bodeb.exporting.template import chat_template
 from bodeb.models.rendering import Conversation, Renderer
 from bodeb.support.errors import BodebError
@@ -61,7 +60,7 @@ def test_a_draw_and_the_mean_reply_as_they_do_here(trained, tmp_path, architectu
     embeddings = (tiny.plain(each).get_input_embeddings().weight for each in (out, folder))
     assert torch.equal(*embeddings)
 
-    export_model(folder, out, overwrite=True)
+    bodeb.export(folder, out, overwrite=True, variety=0)
     assert plain_replies(out) == model.replies(CONTEXTS, mean=True, max_new_tokens=12) != drawn
     readme = (out / "README.md").read_text()
     assert yaml.safe_load(readme.split("---")[1])["library_name"] == "transformers"
@@ -103,5 +102,5 @@ def test_refusals_leave_everything_as_it_was(trained, base, tmp_path):
         (tmp_path / "missing", "out", {}, "no such model"),
     ]:
         with pytest.raises(BodebError, match=message):
-            export_model(source, tmp_path / out, **options)
+            bodeb.export(source, tmp_path / out, **options)
     assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from bodeb.exporting.settings import ExportSettings
 from bodeb.support.terminal import printable
 
 
@@ -15,8 +16,9 @@ def export(
     out: Path,
     draw: Annotated[int | None, Parameter(alias=["--fixed-draw", "--seed"])] = None,
     overwrite: bool = False,
+    settings: Annotated[ExportSettings | None, Parameter(name="*")] = None,
 ) -> None:
-    """Write the mean or one draw as a plain Hugging Face model, with a chat template and a model card.
+    """Write the mean or one draw for other runtimes, with its chat template and sampler settings.
 
     Parameters
     ----------
@@ -29,7 +31,7 @@ def export(
     overwrite
         Write into a folder that has files, in place of any earlier export.
     """
-    from bodeb.exporting import export_model
+    from bodeb.exporting.export import export_model
 
-    export_model(model, out, draw, overwrite)
+    export_model(model, out, settings or ExportSettings(), draw, overwrite)
     print(printable(f"{out}: {'the mean' if draw is None else f'draw {draw}'} of {model}."))

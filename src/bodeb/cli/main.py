@@ -28,7 +28,7 @@ COMMANDS = {
     "chat": "Talk to a model in the terminal.",
     "serve": "Serve a model through OpenAI's API, with a chat page.",
     "rate": "Have people rate two or more systems' replies, blind.",
-    "export": "Write the mean or one draw as a plain Hugging Face model.",
+    "export": "Write the mean or one draw for transformers, vLLM, llama.cpp or Ollama.",
 }
 
 

@@ -4,16 +4,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import GenerationConfig
 
 from bodeb.bayes.draws import Draws
 from bodeb.bayes.scales import StoredScales
+from bodeb.engine.decoder import choose_decoder
 from bodeb.engine.settings import DecodingSettings
-from bodeb.engine.vocabulary import Vocabulary
+from bodeb.exporting import hub_folder
+from bodeb.exporting.gguf_file import check_covered, write_gguf
+from bodeb.exporting.modelfile import modelfile
 from bodeb.exporting.readme import readme
+from bodeb.exporting.sampling import closest_sampling
+from bodeb.exporting.settings import ExportSettings
 from bodeb.exporting.template import chat_template
 from bodeb.models import pretrained
-from bodeb.models.folder import CARD, CHECKPOINT, ModelCard, read_card
+from bodeb.models.folder import CARD, CHECKPOINT, GGUF, ModelCard, read_card
 from bodeb.models.methods import method_of
 from bodeb.models.rendering import Renderer
 from bodeb.models.saving import claiming, installing, visible_files
@@ -21,11 +25,8 @@ from bodeb.models.stored_scales import open_scales
 from bodeb.support.errors import BodebError
 
 
-def export_model(
-    model: str | Path, out: str | Path, draw: int | None = None, overwrite: bool = False
-) -> Path:
-    """Write the mean, or the draw that `--fixed-draw` makes from the seed `draw`. Returns the folder."""
-    source, out = str(model), Path(out)
+def export_model(source: str, out: Path, settings: ExportSettings, draw: int | None, overwrite: bool) -> None:
+    """Write the mean, or the draw that `--fixed-draw` makes from the seed `draw`."""
     card = read_card(Path(source))
     is_bayesian = _is_bayesian(source, card)
     if draw is not None and not is_bayesian:
@@ -34,24 +35,37 @@ def export_model(
         )
     with claiming(out):
         _check_destination(Path(source), out, overwrite)
+        if settings.format == "gguf":
+            check_covered(pretrained.load_config(source))
         tokenizer = pretrained.load_tokenizer(source)
         renderer = Renderer(tokenizer, card.rendering if card else None)
         # In 16 bits, mean + noise would round much of the noise away.
-        stock = pretrained.load_network(source, "auto" if draw is None else torch.float32)
+        stock: Any = pretrained.load_network(source, "auto" if draw is None else torch.float32)
         if card is None:
-            limit = pretrained.choose_context_limit(stock.config, None)
+            limit = pretrained.whole_window(stock.config)
             card = ModelCard(method="none", base=source, rendering=renderer.style, context_limit=limit)
         if draw is not None:
             _apply_draw(stock, open_scales(Path(source), card, stock), card.noise_seed, draw)
         tokenizer.chat_template = chat_template(tokenizer, renderer, card.system)
-        stock.generation_config = _greedy_config(stock, renderer, card)
+        others = renderer.end_tokens(renderer.token_texts()) - renderer.separators
+        ends, window = [*sorted(renderer.separators), *sorted(others)], card.context_limit
+        decoding = DecodingSettings(variety=settings.variety, fixed_draw=draw)
+        sampling, name = closest_sampling(choose_decoder(decoding, card)), out.resolve().name
 
         with installing(out, None) as staged:
-            stock.save_pretrained(staged)
-            tokenizer.save_pretrained(staged)
-            text = readme(card, out.resolve().name, draw, is_bayesian)
-            (staged / "README.md").write_text(text, encoding="utf-8")
-    return out
+            files = {"README.md": readme(card, name, draw, is_bayesian, settings.format, sampling)}
+            if settings.format == "gguf":
+                write_gguf(staged / GGUF, name, stock, tokenizer, ends, sampling, settings.dtype or "float16")
+                files["Modelfile"] = modelfile(GGUF, tokenizer, card.system, ends, sampling, window)
+            else:
+                stock.generation_config = hub_folder.generation_config(
+                    stock, renderer, ends, sampling, window
+                )
+                stock = stock.to(getattr(torch, settings.dtype)) if settings.dtype else stock
+                hub_folder.write_network(staged, stock)
+                hub_folder.write_tokenizer(staged, tokenizer)
+            for file, text in files.items():
+                (staged / file).write_text(text, encoding="utf-8", newline="\n")
 
 
 def _is_bayesian(source: str, card: ModelCard | None) -> bool:
@@ -85,18 +99,3 @@ def _apply_draw(stock: Any, scales: StoredScales, noise_seed: int, seed: int) ->
         setattr(stock.get_submodule(layer), kind, torch.nn.Parameter(drawn, requires_grad=False))
     if stock.get_output_embeddings().weight is not stock.get_input_embeddings().weight:
         stock.config.tie_word_embeddings = False
-
-
-def _greedy_config(stock: Any, renderer: Renderer, card: ModelCard) -> GenerationConfig:
-    """In place of the base model's, whose sampling settings and penalties bodeb ignores."""
-    texts = renderer.token_texts()
-    ends = renderer.end_tokens(texts)
-    size = len(stock.get_output_embeddings().weight)
-    unfit = Vocabulary.of(texts, ends, size, torch.device("cpu")).unfit_to_open
-    return GenerationConfig(
-        do_sample=False,
-        max_new_tokens=min(DecodingSettings().max_new_tokens, card.context_limit // 2),
-        eos_token_id=[*sorted(renderer.separators), *sorted(ends - renderer.separators)],
-        pad_token_id=min(renderer.separators),
-        begin_suppress_tokens=unfit.nonzero()[:, 0].tolist(),
-    )

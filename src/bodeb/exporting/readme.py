@@ -2,13 +2,13 @@
 
 import json
 import re
+from dataclasses import asdict
 from pathlib import Path
 
+from bodeb.exporting.sampling import Sampling
 from bodeb.models.folder import ModelCard
 
-_USE = """\
-## Use
-
+_IN_TRANSFORMERS = """\
 ```python
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -20,9 +20,18 @@ reply = model.generate(**prompt)[0, prompt["input_ids"].shape[1] :]
 print(tokenizer.decode(reply, skip_special_tokens=True).strip())
 ```
 """
+_IN_LLAMA_CPP = """\
+```sh
+llama-server --model model.gguf
+ollama create my-model && ollama run my-model
+```
+"""
+_USE = {"transformers": _IN_TRANSFORMERS, "gguf": _IN_LLAMA_CPP}
 
 
-def readme(card: ModelCard, name: str, draw: int | None, is_bayesian: bool) -> str:
+def readme(
+    card: ModelCard, name: str, draw: int | None, is_bayesian: bool, library: str, sampling: Sampling
+) -> str:
     is_on_hub = bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", card.base)) and not Path(card.base).exists()
     # A card gets published, and a local path is nobody else's business.
     base = card.base if is_on_hub else Path(card.base).name
@@ -30,19 +39,21 @@ def readme(card: ModelCard, name: str, draw: int | None, is_bayesian: bool) -> s
     if is_bayesian:
         weights = "The posterior mean" if draw is None else f"Draw {draw}, with noise seed {card.noise_seed}"
     perplexity = card.training.get("best", {}).get("perplexity")
+    settings = ", ".join(f"{key} {value:g}" for key, value in asdict(sampling).items())
     facts = {
         "Base model": _code(base),
         "Method": _code(card.method),
         "Weights": weights,
         "Window": f"{card.context_limit:,} tokens",
         "Default system prompt": card.system and _code(card.system),
+        "Sampling": settings if sampling.temperature else "Greedy",
         "Updates": card.training.get("steps"),
         "Validation perplexity, at the mean": perplexity and f"{perplexity:.2f}",
         "Corpus fingerprint": card.corpus_fingerprint and _code(card.corpus_fingerprint[:16]),
     }
     lines = [
         "---",
-        "library_name: transformers",
+        f"library_name: {library}",
         "pipeline_tag: text-generation",
         *([f"base_model: {json.dumps(base)}"] if is_on_hub else []),
         "tags: [conversational, bodeb]",
@@ -54,7 +65,9 @@ def readme(card: ModelCard, name: str, draw: int | None, is_bayesian: bool) -> s
         "",
         *(f"- {label}: {value}" for label, value in facts.items() if value),
         "",
-        _USE,
+        "## Use",
+        "",
+        _USE[library],
         "## Limits",
         "",
         "- The weights are fixed, so greedy decoding always gives a context the same reply.",

@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 CARD = "bodeb.json"
 SCALES = "posterior.safetensors"
 LATENT = "latent.safetensors"
+GGUF = "model.gguf"
 LOG = "log.jsonl"
 CHECKPOINT = "bodeb-checkpoint"
 # The `model_type` in the config.json of a baseline that is no Hugging Face model.

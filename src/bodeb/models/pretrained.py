@@ -1,13 +1,15 @@
 """Opening Hugging Face models and tokenizers, with errors that say what to do."""
 
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPT2Config, PreTrainedModel
+from transformers.utils import cached_file
 
 from bodeb.models.folder import check_window, read_card
 from bodeb.models.methods import METHODS
@@ -49,6 +51,23 @@ def load_tokenizer(source: str) -> Any:
         if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
             raise BodebError(f"{source}: no usable tokenizer was found. The model needs a tokenizer.json.")
     return tokenizer
+
+
+def save_tokenizer(tokenizer: Any, folder: Path) -> None:
+    """With the files that transformers no longer writes, and that llama.cpp's converter and Ollama still read."""
+    tokenizer.save_pretrained(folder)
+    for name in (
+        "tokenizer.model",
+        "vocab.json",
+        "merges.txt",
+        "special_tokens_map.json",
+        "added_tokens.json",
+    ):
+        with suppress(OSError):
+            if tokenizer.name_or_path and (
+                found := cached_file(tokenizer.name_or_path, name, local_files_only=True)
+            ):
+                shutil.copyfile(found, folder / name)
 
 
 def _refuse_own_network(source: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bodeb.models.folder import CARD, LATENT, LOG, SCALES, ModelCard
+from bodeb.models.folder import CARD, GGUF, LATENT, LOG, SCALES, ModelCard
 from bodeb.support.errors import BodebError
 from bodeb.support.files import PARTIAL, exclusive, write_text, writing
 from bodeb.support.networks import quietly
@@ -21,6 +21,7 @@ _OF_ANY_MODEL = (
     "model.safetensors*",
     SCALES,
     LATENT,
+    GGUF,
     "chat_template.jinja",
     "generation_config.json",
 )
@@ -69,7 +70,7 @@ def installing(folder: Path, card: ModelCard | None) -> Iterator[Path]:
 def _move_in(staged: Path, folder: Path) -> None:
     paths = sorted(staged.iterdir(), key=lambda path: path.name == _CONFIG)
     for path in filter(Path.is_file, paths):
-        shutil.copymode(staged / _CONFIG, path)  # safetensors makes files that only their owner can read
+        path.chmod(staged.stat().st_mode & 0o666)  # safetensors makes files that only their owner can read
         with path.open("r+b") as file:
             os.fsync(file.fileno())
     for pattern in _OF_ANY_MODEL + _BESIDE_A_CARD * (folder / CARD).exists():

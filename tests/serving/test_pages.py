@@ -177,11 +177,18 @@ def test_a_double_click_sends_once(page, sent):
     assert (len(sent), page.input_value("#message"), all(cards(page))) == (1, "", True)
 
 
-def test_a_cut_reply_keeps_its_label(page, sent):
+def test_a_cut_reply_is_continued_and_keeps_its_label(page, sent, server):
     set_seed(page, "1")
     say(page, "Hi.")
-    page.locator(".card", has_text="Cut at").first.locator("input").check()
+    cut = page.locator("#drawn .card", has_text="Cut at").last
+    begun = cut.locator(".said").text_content()
+    cut.get_by_role("button", name="Continue").click()
+    finish(page)
+    assert sent[-1]["messages"][1:] == [{"role": "assistant", "content": begun}]
+    rest = server.call(CHAT, sent[-1] | {"stream": False})[1]["choices"][0]
+    assert (rest["finish_reason"], bool(rest["message"]["content"])) == ("length", True)
     say(page, "Go on.")
+    assert sent[-1]["messages"][1]["content"] == begun + rest["message"]["content"]
     expect(page.locator("#history")).to_contain_text("Cut at the length limit")
 
 

@@ -6,12 +6,9 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from bodeb.models.baselines.base import GENERATOR, Reading
+from bodeb.models.baselines.base import GENERATOR, Readout
 from bodeb.models.baselines.bound import bound
-from bodeb.models.baselines.gvt import tanh_annealing
-from bodeb.models.baselines.latent import Gaussian, Latent
-from bodeb.models.baselines.svt import remaining_words_nll
-from bodeb.models.baselines.variational import bag_of_words_nll
+from bodeb.models.baselines.latent import DiagonalGaussian, Latent
 from bodeb.models.baselines.vocabulary import UNKNOWN
 
 CONTEXT = [[5, 6, 7], [8, 9]]
@@ -27,7 +24,7 @@ def read(network, one, seed=0):
 
 
 def test_the_kl_and_the_weights_are_torch_s():
-    prior, posterior = (Gaussian(torch.randn(3, 5), torch.randn(3, 5)) for _ in range(2))
+    prior, posterior = (DiagonalGaussian(torch.randn(3, 5), torch.randn(3, 5)) for _ in range(2))
     latent, p, q = Latent(prior, posterior, torch.randn(3, 5)), normal(prior), normal(posterior)
     torch.testing.assert_close(latent.kl(), kl_divergence(q, p).sum(1))
     torch.testing.assert_close(latent.log_weight(), (p.log_prob(latent.z) - q.log_prob(latent.z)).sum(1))
@@ -39,8 +36,10 @@ def test_the_bound_tightens_to_a_known_marginal(build, batch, monkeypatch):
     zeros = torch.zeros(400, 1)
 
     def linear_gaussian(replies, state, noise):
-        latent = Latent.drawn(Gaussian(zeros, zeros), Gaussian(zeros - 0.3, zeros + 0.2), noise)
-        return Reading(-Normal(latent.z[:, 0], 1.0).log_prob(torch.tensor(1.0)), latent)
+        latent = Latent.drawn(
+            DiagonalGaussian(zeros, zeros), DiagonalGaussian(zeros - 0.3, zeros + 0.2), noise
+        )
+        return Readout(-Normal(latent.z[:, 0], 1.0).log_prob(torch.tensor(1.0)), latent)
 
     monkeypatch.setattr(network, "read", linear_gaussian)
     loose, tight = (bound(network, many, samples).nll.mean().item() for samples in (1, 200))
@@ -87,26 +86,26 @@ def test_a_future_token_moves_svt_s_posterior_and_not_its_prior(build, batch):
     assert (one.posterior.mean != other.posterior.mean).any(1).all()
 
 
-def test_svt_s_auxiliary_head_predicts_every_remaining_token(batch):
+def test_svt_s_auxiliary_head_predicts_every_remaining_token(build, batch):
     replies, logits = batch([[5], [10, 11]], [[5], [12]]).replies, torch.randn(5, 40)
     remaining = [[10, 11, 0], [11, 0], [0], [12, 0], [0]]
     expected = [-row.log_softmax(0)[tokens].mean() for row, tokens in zip(logits, remaining, strict=True)]
-    torch.testing.assert_close(remaining_words_nll(logits, replies), torch.stack(expected))
+    torch.testing.assert_close(build("svt").bag_of_words_nll(logits, replies), torch.stack(expected))
 
 
-def test_the_bag_of_words_ignores_order(batch):
+def test_the_bag_of_words_ignores_order(build, batch):
     logits = torch.randn(2, 40)
     expected = -logits.log_softmax(1)[0, [10, 11, 12, 0]].sum() - logits.log_softmax(1)[1, [13, 0]].sum()
     for reply in ([10, 11, 12], [12, 10, 11]):
         replies = batch([[5], reply], [[5], [13]]).replies
-        torch.testing.assert_close(bag_of_words_nll(logits, replies).sum(), expected)
+        torch.testing.assert_close(build("gvt").bag_of_words_nll(logits, replies).sum(), expected)
 
 
 @pytest.mark.parametrize(("method", "own"), [("cvae", {}), ("ua-cvae", {}), ("ua-cvae", {"variant": "c"})])
 def test_at_a_fixed_z_the_variance_reaches_only_the_ua_cvae(build, batch, monkeypatch, method, own):
     network, found = build(method, **own), []
     for log_variance in (0.0, 1.0):
-        posterior = Gaussian(torch.zeros(1, 16), torch.full((1, 16), log_variance))
+        posterior = DiagonalGaussian(torch.zeros(1, 16), torch.full((1, 16), log_variance))
         monkeypatch.setattr(Latent, "drawn", lambda p, *_, q=posterior: Latent(p, q, torch.ones(1, 16)))
         found.append(network.read_once(batch([*CONTEXT, [10, 11]])).nll)
     assert torch.equal(*found) == (method == "cvae")
@@ -132,7 +131,7 @@ def test_the_loss_halfway_through_annealing(build, batch, method, weight, diviso
     losses = network.losses(one, 0.5)
     bag = 0 if method == "vhred" else losses.measures["bag_of_words"]
     torch.testing.assert_close(losses.by_side[GENERATOR], reading.nll.mean() + bag + weight * kl / divisor)
-    assert tanh_annealing(1) == 1
+    assert build("gvt").annealing(1) == 1
 
 
 @pytest.mark.parametrize("method", ["gvt", "svt", "vhred"])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.baselines.base import Preset, Reading, Shape, State, token_nll
+from bodeb.models.baselines.base import Preset, Readout, Sizes, State, token_nll
 from bodeb.models.baselines.batch import History, contexts
 from bodeb.models.baselines.hierarchy import Hierarchy, gru
 from bodeb.models.baselines.noise import Noise
@@ -21,7 +21,7 @@ _DECODER_READS = ("context", "source/keys", "source/values", "source/mask", "hid
 class Discriminator(nn.Module):
     """A bidirectional GRU that starts from the context state."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Sizes) -> None:
         super().__init__()
         self._width = shape.widths["discriminator"]
         self.rnn = gru(shape.widths["embedding"], self._width, shape, bidirectional=True)
@@ -41,12 +41,12 @@ class Discriminator(nn.Module):
 class AttentiveHred(FromScratch):
     presets: ClassVar = {
         "small": Preset(
-            Shape(widths=dict(zip(_PARTS, (96, 48, 96, 48, 128, 48), strict=True))),
+            Sizes(widths=dict(zip(_PARTS, (96, 48, 96, 48, 128, 48), strict=True))),
             SMALL | {"learning_rate": 4e-3, "pretraining": 0.7},
             candidates=8,
         ),
         "paper": Preset(
-            Shape(widths=dict.fromkeys(_PARTS, 512), layers=3),
+            Sizes(widths=dict.fromkeys(_PARTS, 512), layers=3),
             PAPER | {"learning_rate": 0.5, "batch_replies": 64, "pretraining": 0.0},
             candidates=64,
             optimiser=torch.optim.SGD,
@@ -54,7 +54,7 @@ class AttentiveHred(FromScratch):
     }
     phase, shares_contexts = "adversarial", True
 
-    def __init__(self, shape: Shape, settings: BaselineSettings, noise_width: int = 0) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings, noise_width: int = 0) -> None:
         super().__init__(shape, settings)
         embedding, _, context, attention, width, _ = (shape.widths[name] for name in _PARTS)
         self.embedding = nn.Sequential(nn.Embedding(shape.vocabulary, embedding), nn.Dropout(shape.dropout))
@@ -106,8 +106,8 @@ class AttentiveHred(FromScratch):
             outputs.append(self.advance(state, inputs))
         return self.head(replies.from_time_order(torch.cat(outputs)))
 
-    def read(self, replies: Texts, state: State, noise: Noise) -> Reading:
-        return Reading(token_nll(self.logits(replies, state, noise), replies))
+    def read(self, replies: Texts, state: State, noise: Noise) -> Readout:
+        return Readout(token_nll(self.logits(replies, state, noise), replies))
 
     def begin(self, encoded: State, noise: Noise) -> State:
         return dict(encoded)

@@ -25,7 +25,7 @@ State = dict[str, Tensor]
 """Each tensor has a row for each reply. `NAME/mask` says which places along dimension 1 of `NAME/*` are filled."""
 
 
-class Shape(Settings):
+class Sizes(Settings):
     """A network's sizes. They are saved with it, so that a preset may change."""
 
     widths: dict[str, PositiveInt]
@@ -46,7 +46,7 @@ class Shape(Settings):
 
 @dataclass(frozen=True)
 class Preset:
-    shape: Shape
+    shape: Sizes
     flags: dict[str, Any]
     """Defaults for training and baseline settings."""
     largest_gradient: float = 5.0
@@ -59,7 +59,7 @@ class Preset:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Readout:
     """Replies under teacher forcing."""
 
     nll: Tensor
@@ -94,7 +94,7 @@ class Baseline(nn.Module, ABC):
     decoding: ClassVar[dict[str, Any]] = {}
     is_random: ClassVar[bool] = False
 
-    def __init__(self, shape: Shape, settings: BaselineSettings, end: int) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings, end: int) -> None:
         super().__init__()
         self.shape, self.settings, self.end = shape, settings, end
         self.pretraining = False
@@ -111,7 +111,7 @@ class Baseline(nn.Module, ABC):
         """The work that several readings of the same replies share."""
 
     @abstractmethod
-    def read(self, replies: Texts, state: State, noise: Noise) -> Reading: ...
+    def read(self, replies: Texts, state: State, noise: Noise) -> Readout: ...
 
     def losses(self, batch: Batch, annealed: float) -> Losses:
         """`annealed` rises from 0 to 1. While `pretraining`, every method has this plain loss."""
@@ -124,7 +124,7 @@ class Baseline(nn.Module, ABC):
         nll = batch.per_token(self.read_once(batch).nll)
         return Losses({GENERATOR: nll}, {"nll": nll})
 
-    def read_once(self, batch: Batch) -> Reading:
+    def read_once(self, batch: Batch) -> Readout:
         noise = Noise(self.device)
         return self.read(batch.replies, self.prepare(batch, noise), noise)
 

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from bodeb.models import pretrained
 from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines import stored
-from bodeb.models.baselines.base import Baseline, Losses, Preset, Reading, Shape, State, token_nll
+from bodeb.models.baselines.base import Preset, Readout, Sizes, State, token_nll
 from bodeb.models.baselines.batch import Batch, contexts, joined
-from bodeb.models.baselines.latent import Gaussian, GaussianNetwork, Latent
+from bodeb.models.baselines.latent import DiagonalGaussian, GaussianNetwork, Latent
 from bodeb.models.baselines.noise import LineNoise, Noise
 from bodeb.models.baselines.ragged import Texts
-from bodeb.models.baselines.variational import bag_of_words_nll, variational_losses
+from bodeb.models.baselines.variational import Variational
 from bodeb.models.folder import LATENT, ModelCard
 from bodeb.models.network import Network
 from bodeb.models.protocol import Line
@@ -26,22 +26,22 @@ from bodeb.support.errors import BodebError
 _FLAGS = {"learning_rate": 1e-4, "latent_kl_weight": 1.0}
 
 
-class Cvae(Baseline):
+class Cvae(Variational):
     presets: ClassVar = {
         "small": Preset(
-            Shape(widths={"latent": 32, "gaussian": 128, "bag": 64}),
+            Sizes(widths={"latent": 32, "gaussian": 128, "bag": 64}),
             _FLAGS | {"batch_replies": 8, "validation_tokens": 512},
             1.0,
         ),
         "paper": Preset(
-            Shape(widths={"latent": 256, "gaussian": 512, "bag": 400}),
+            Sizes(widths={"latent": 256, "gaussian": 512, "bag": 400}),
             _FLAGS | {"batch_replies": 16, "validate_every": 500},
             1.0,
         ),
     }
-    phase, annealing_steps, is_random = "latent", 10000, True
+    annealing_steps = 10000
 
-    def __init__(self, shape: Shape, settings: BaselineSettings, stock: Any, end: int) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings, stock: Any, end: int) -> None:
         vocabulary, self.width = stock.get_output_embeddings().weight.shape
         super().__init__(shape.model_copy(update={"vocabulary": vocabulary}), settings, end)
         self.network = Network(stock)
@@ -86,7 +86,7 @@ class Cvae(Baseline):
             self.network(texts.ids, texts.lengths, texts.lasts)
         return nn.functional.layer_norm(read[0].reshape(len(texts), -1), (self.width,))
 
-    def offsets(self, z: Tensor, source: Gaussian) -> Tensor:
+    def offsets(self, z: Tensor, source: DiagonalGaussian) -> Tensor:
         """What is added to the embeddings. `source` is the distribution that z was drawn from."""
         return self.from_latent(z)
 
@@ -102,22 +102,14 @@ class Cvae(Baseline):
             "inputs/mask": inputs.mask,
         }
 
-    def read(self, replies: Texts, state: State, noise: Noise) -> Reading:
+    def read(self, replies: Texts, state: State, noise: Noise) -> Readout:
         context, mask = state["context"], state["inputs/mask"]
         latent = Latent.drawn(self.prior(context), self.posterior(state["reply"], context), noise)
         lengths = mask.sum(1)
         wanted = replies.repeated(lengths.cumsum(0) - replies.counts) + replies.positions
         with self.network.adding(self.offsets(latent.z, latent.posterior).repeat_interleave(lengths, 0)):
             logits = self.network(state["inputs/ids"][mask], lengths.tolist(), wanted)
-        return Reading(token_nll(logits, replies), latent, torch.cat([context, latent.z], 1))
-
-    def own_losses(self, batch: Batch, annealed: float) -> Losses:
-        reading = self.read_once(batch)
-        assert reading.latent
-        bag = bag_of_words_nll(self.bag_of_words(reading.features), batch.replies)
-        return variational_losses(
-            batch, reading, batch.per_reply(reading.latent.kl()) * annealed, self.settings, bag
-        )
+        return Readout(token_nll(logits, replies), latent, torch.cat([context, latent.z], 1))
 
     def conditioning(self, lines: list[Line]) -> Tensor:
         sources = [torch.Generator().manual_seed(line.seed) for line in lines]

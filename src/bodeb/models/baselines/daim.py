@@ -18,8 +18,8 @@ from bodeb.models.baselines.base import (
     GENERATOR,
     Losses,
     Preset,
-    Reading,
-    Shape,
+    Readout,
+    Sizes,
     State,
     token_nll,
 )
@@ -37,7 +37,7 @@ _ADVERSARIAL_RATES = {GENERATOR: 0.02, DISCRIMINATOR: 0.1}
 class Convolutions(nn.Sequential):
     """(rows, length, embedding) to (rows, code). The last layer spans all that is left of the length."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Sizes) -> None:
         embedding, filters, code = (shape.widths[name] for name in ("embedding", "filters", "code"))
         left = ((shape.length - 3) // 2 - 3) // 2
         super().__init__(
@@ -50,8 +50,8 @@ class Convolutions(nn.Sequential):
         return super().forward(embedded.mT)
 
 
-class Discriminator(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+class PairDiscriminator(nn.Module):
+    def __init__(self, shape: Sizes) -> None:
         super().__init__()
         self.source, self.reply = Convolutions(shape), Convolutions(shape)
 
@@ -65,7 +65,7 @@ class Discriminator(nn.Module):
 class Generator(nn.Module):
     """`vectors` are the word vectors, which both generators share with their output layers."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Sizes) -> None:
         super().__init__()
         embedding, code = shape.widths["embedding"], shape.widths["code"]
         self.encoder, self.mix = Convolutions(shape), nn.Linear(code + _NOISE_WIDTH, code)
@@ -131,22 +131,22 @@ class Direction:
 class Daim(FromScratch):
     presets: ClassVar = {
         "small": Preset(
-            Shape(widths={"embedding": 64, "filters": 48, "code": 100}, length=29),
+            Sizes(widths={"embedding": 64, "filters": 48, "code": 100}, length=29),
             SMALL | {"learning_rate": 4e-3, "pretraining": 0.9},
         ),
         "paper": Preset(
-            Shape(widths={"embedding": 300, "filters": 300, "code": 100}, length=49),
+            Sizes(widths={"embedding": 300, "filters": 300, "code": 100}, length=49),
             PAPER
             | {"vocabulary_size": 20000, "learning_rate": 1e-3, "batch_replies": 32, "pretraining": 0.8},
         ),
     }
     phase, is_random = "adversarial", True
 
-    def __init__(self, shape: Shape, settings: BaselineSettings) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings) -> None:
         super().__init__(shape, settings)
         self.embedding = nn.Parameter(torch.randn(shape.vocabulary, shape.widths["embedding"]) * 0.1)
         self.generators: Any = nn.ModuleList(Generator(shape) for _ in range(2))
-        self.discriminator = nn.ModuleList(Discriminator(shape) for _ in range(2))
+        self.discriminator = nn.ModuleList(PairDiscriminator(shape) for _ in range(2))
 
     def output_biases(self) -> list[Tensor]:
         return [generator.bias for generator in self.generators]
@@ -169,8 +169,8 @@ class Daim(FromScratch):
     def begin(self, encoded: State, noise: Noise) -> State:
         return self.generators[0].begin(encoded["source"], noise)
 
-    def read(self, replies: Texts, state: State, noise: Noise) -> Reading:
-        return Reading(self.generators[0].nll(self.begin(state, noise), replies, self.vectors()))
+    def read(self, replies: Texts, state: State, noise: Noise) -> Readout:
+        return Readout(self.generators[0].nll(self.begin(state, noise), replies, self.vectors()))
 
     def step(self, state: State, tokens: Tensor, noise: Noise) -> Tensor:
         vectors = self.vectors()

@@ -9,39 +9,42 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.baselines.base import Losses, Reading, Shape, State, token_nll
+from bodeb.models.baselines.base import Readout, Sizes, State, token_nll
 from bodeb.models.baselines.batch import Batch
 from bodeb.models.baselines.latent import GaussianNetwork, Latent
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Texts
 from bodeb.models.baselines.transformer import PRESETS, Transformer
-from bodeb.models.baselines.transformer_blocks import Encoder, Flow, ordinary_part
-from bodeb.models.baselines.variational import bag_of_words_nll, variational_losses
-
-ANNEALING_STEPS = 6000
+from bodeb.models.baselines.transformer_blocks import ClsEncoder, Flow, ordinary_part
+from bodeb.models.baselines.variational import Variational
 
 
-def tanh_annealing(annealed: float) -> float:
-    """The release's min(1, 1 + tanh(6s/12000 - 3)), which reaches 1 at step 6,000."""
-    return 1 + math.tanh(3 * annealed - 3)
+class VariationalTransformer(Variational, Transformer):
+    """What the paper's two models share."""
+
+    annealing_steps = 6000
+    bag_of_words: nn.Linear
+
+    def annealing(self, annealed: float) -> float:
+        """The release's min(1, 1 + tanh(6s/12000 - 3)), which reaches 1 at step 6,000."""
+        return 1 + math.tanh(3 * annealed - 3)
+
+    def output_biases(self) -> list[Tensor]:
+        return [self.bias, self.bag_of_words.bias]
 
 
-class Gvt(Transformer):
+class Gvt(VariationalTransformer):
     presets: ClassVar = {
         size: PRESETS[size].including({"gaussian": hidden}, pretraining=0.5, latent_kl_weight=0.05)
         for size, hidden in (("small", 128), ("paper", 512))
     }
-    phase, annealing_steps, is_random = "latent", ANNEALING_STEPS, True
 
-    def __init__(self, shape: Shape, settings: BaselineSettings) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings) -> None:
         super().__init__(shape, settings)
         width, hidden = self.width, shape.widths["gaussian"]
-        self.reply_encoder = Encoder(shape, ordinary_part)
+        self.reply_encoder = ClsEncoder(shape, ordinary_part)
         self.prior, self.posterior = (GaussianNetwork(n * width, hidden, width) for n in (1, 2))
         self.bag_of_words = nn.Linear(width, shape.vocabulary)
-
-    def output_biases(self) -> list[Tensor]:
-        return [self.bias, self.bag_of_words.bias]
 
     def prepare(self, batch: Batch, noise: Noise) -> State:
         state, replies = super().prepare(batch, noise), batch.replies
@@ -50,20 +53,13 @@ class Gvt(Transformer):
             state["reply"] = x[flow.rows.firsts]
         return state
 
-    def read(self, replies: Texts, state: State, noise: Noise) -> Reading:
+    def read(self, replies: Texts, state: State, noise: Noise) -> Readout:
         if self.pretraining:
             return super().read(replies, state, noise)
         context = state["context"]
         latent = Latent.drawn(self.prior(context), self.posterior(state["reply"], context), noise)
         x = self.inputs(replies).index_add(0, replies.firsts, latent.z)
-        return Reading(token_nll(self.decode(x, Flow(replies, noise), state), replies), latent)
-
-    def own_losses(self, batch: Batch, annealed: float) -> Losses:
-        reading = self.read_once(batch)
-        assert reading.latent
-        kl = batch.per_reply(reading.latent.kl())
-        bag = bag_of_words_nll(self.bag_of_words(reading.latent.z), batch.replies)
-        return variational_losses(batch, reading, kl * tanh_annealing(annealed), self.settings, bag)
+        return Readout(token_nll(self.decode(x, Flow(replies, noise), state), replies), latent, latent.z)
 
     def begin(self, encoded: State, noise: Noise) -> State:
         return {**super().begin(encoded, noise), "z": self.prior(encoded["context"]).draw(noise)}

@@ -5,12 +5,12 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
-from bodeb.models.baselines.base import Shape
+from bodeb.models.baselines.base import Sizes
 from bodeb.models.baselines.batch import History
 from bodeb.models.baselines.ragged import Ragged, Texts
 
 
-def gru(inputs: int, width: int, shape: Shape, bidirectional: bool = False) -> nn.GRU:
+def gru(inputs: int, width: int, shape: Sizes, bidirectional: bool = False) -> nn.GRU:
     between_layers = shape.dropout if shape.layers > 1 else 0.0
     return nn.GRU(inputs, width, shape.layers, dropout=between_layers, bidirectional=bidirectional)
 
@@ -22,7 +22,7 @@ def reply_places(histories: list[History]) -> list[int]:
 
 
 class Hierarchy(nn.Module):
-    def __init__(self, shape: Shape, bidirectional: bool = False) -> None:
+    def __init__(self, shape: Sizes, bidirectional: bool = False) -> None:
         super().__init__()
         embedding, utterance, context = (shape.widths[name] for name in ("embedding", "utterance", "context"))
         self._directions = 1 + bidirectional

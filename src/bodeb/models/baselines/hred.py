@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.baselines.base import Preset, Reading, Shape, State, token_nll
+from bodeb.models.baselines.base import Preset, Readout, Sizes, State, token_nll
 from bodeb.models.baselines.batch import History
 from bodeb.models.baselines.hierarchy import Hierarchy
 from bodeb.models.baselines.noise import Noise
@@ -16,10 +16,10 @@ from bodeb.models.baselines.scratch import PAPER, SMALL, FromScratch
 
 PRESETS = {
     "small": Preset(
-        Shape(widths={"embedding": 96, "utterance": 96, "context": 128, "decoder": 128}), SMALL, 1.0
+        Sizes(widths={"embedding": 96, "utterance": 96, "context": 128, "decoder": 128}), SMALL, 1.0
     ),
     "paper": Preset(
-        Shape(widths={"embedding": 300, "utterance": 500, "context": 1000, "decoder": 500}),
+        Sizes(widths={"embedding": 300, "utterance": 500, "context": 1000, "decoder": 500}),
         PAPER | {"vocabulary_size": 20000, "learning_rate": 2e-4, "batch_replies": 80},
         1.0,
     ),
@@ -29,7 +29,7 @@ PRESETS = {
 class Hred(FromScratch):
     presets, shares_contexts = PRESETS, True
 
-    def __init__(self, shape: Shape, settings: BaselineSettings) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings) -> None:
         super().__init__(shape, settings)
         embedding, width = shape.widths["embedding"], shape.widths["decoder"]
         condition = shape.widths["context"] + shape.widths.get("latent", 0)
@@ -55,8 +55,8 @@ class Hred(FromScratch):
         outputs, _ = replies.through(self.decoder, inputs, _hidden_and_cell(self.initial(condition)))
         return token_nll(self.head(torch.cat([outputs, inputs], 1)), replies)
 
-    def read(self, replies: Texts, state: State, noise: Noise) -> Reading:
-        return Reading(self.decode(replies, replies.shifted(self.end), state["context"]))
+    def read(self, replies: Texts, state: State, noise: Noise) -> Readout:
+        return Readout(self.decode(replies, replies.shifted(self.end), state["context"]))
 
     def condition(self, context: Tensor, noise: Noise) -> Tensor:
         return context

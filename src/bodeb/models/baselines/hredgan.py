@@ -11,7 +11,7 @@ from torch.nn.functional import logsigmoid
 
 from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines.attentive_hred import AttentiveHred
-from bodeb.models.baselines.base import DISCRIMINATOR, GENERATOR, Losses, Shape, State, token_nll
+from bodeb.models.baselines.base import DISCRIMINATOR, GENERATOR, Losses, Sizes, State, token_nll
 from bodeb.models.baselines.batch import Batch
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Ragged, Texts
@@ -26,7 +26,7 @@ class HredGan(AttentiveHred):
     is_random = True
     noise_per_word: ClassVar[bool]
 
-    def __init__(self, shape: Shape, settings: BaselineSettings) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings) -> None:
         self._noise_width = shape.widths["embedding"]
         super().__init__(shape, settings, self._noise_width)
 

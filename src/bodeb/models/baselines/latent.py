@@ -9,7 +9,7 @@ from bodeb.models.baselines.noise import Noise
 
 
 @dataclass(frozen=True)
-class Gaussian:
+class DiagonalGaussian:
     """Both are (rows, units)."""
 
     mean: Tensor
@@ -27,12 +27,12 @@ class Gaussian:
 class Latent:
     """A draw from the posterior. There is a row for each reply, or in SVT for each token."""
 
-    prior: Gaussian
-    posterior: Gaussian
+    prior: DiagonalGaussian
+    posterior: DiagonalGaussian
     z: Tensor
 
     @staticmethod
-    def drawn(prior: Gaussian, posterior: Gaussian, noise: Noise) -> "Latent":
+    def drawn(prior: DiagonalGaussian, posterior: DiagonalGaussian, noise: Noise) -> "Latent":
         return Latent(prior, posterior, posterior.draw(noise))
 
     def shift(self) -> Tensor:
@@ -62,5 +62,5 @@ class GaussianNetwork(nn.Module):
         nn.init.normal_(self.out.weight, std=0.1 * hidden**-0.5)
         nn.init.zeros_(self.out.bias)
 
-    def forward(self, *inputs: Tensor) -> Gaussian:
-        return Gaussian(*self.out(self.body(torch.cat(inputs, 1))).float().chunk(2, 1))
+    def forward(self, *inputs: Tensor) -> DiagonalGaussian:
+        return DiagonalGaussian(*self.out(self.body(torch.cat(inputs, 1))).float().chunk(2, 1))

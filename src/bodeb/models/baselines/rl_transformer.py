@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.baselines.base import Shape
+from bodeb.models.baselines.base import Sizes
 from bodeb.models.baselines.transformer import PRESETS, Transformer
-from bodeb.models.baselines.transformer_blocks import Flow, Role
+from bodeb.models.baselines.transformer_blocks import Flow, PartRole
 
 
 def _product(x: Tensor, matrices: Tensor, flow: Flow) -> Tensor:
@@ -59,7 +59,7 @@ class FeedForwardLink(Link):
         return _product(nn.functional.pad(x, (0, 1), value=1), matrices, flow).relu()
 
 
-def _link(shape: Shape, role: Role) -> Link:
+def _link(shape: Sizes, role: PartRole) -> Link:
     width, depth, features = (shape.widths[name] for name in ("embedding", "attention", "random"))
     if role == "encoder feed-forward":
         return FeedForwardLink(width, shape.widths["random_feed_forward"], width, bias=True)
@@ -81,5 +81,5 @@ class RlTransformer(Transformer):
     }
     is_random = True
 
-    def __init__(self, shape: Shape, settings: BaselineSettings) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings) -> None:
         super().__init__(shape, settings, _link)

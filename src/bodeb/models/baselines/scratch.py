@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines import stored
-from bodeb.models.baselines.base import Baseline, Shape, State
+from bodeb.models.baselines.base import Baseline, Sizes, State
 from bodeb.models.baselines.batch import Batch, History
 from bodeb.models.baselines.noise import LineNoise, Noise
 from bodeb.models.baselines.vocabulary import END, UNKNOWN
@@ -31,7 +31,7 @@ PAPER = {"vocabulary_size": 50000, "context_limit": 512, "validate_every": 1000}
 
 
 class FromScratch(Baseline):
-    def __init__(self, shape: Shape, settings: BaselineSettings) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings) -> None:
         super().__init__(shape, settings, END)
 
     @classmethod
@@ -72,7 +72,7 @@ class FromScratch(Baseline):
         """The logits after one more token in each row. Replaces entries of `state`."""
 
     def stepper(self) -> Stepper:
-        return _Stepper(self)
+        return _StateStepper(self)
 
 
 def rows_of(state: State, rows: Tensor) -> State:
@@ -93,7 +93,7 @@ def _stacked(first: State, second: State) -> State:
     return {name: stack(name) for name in first}
 
 
-class _Stepper:
+class _StateStepper:
     def __init__(self, network: FromScratch) -> None:
         self._network = network
         self._sources: dict[Line, torch.Generator] = {}

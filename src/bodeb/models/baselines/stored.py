@@ -8,21 +8,21 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from bodeb.models.baselines.base import Shape
+from bodeb.models.baselines.base import Sizes
 from bodeb.support.errors import BodebError
 
 
-def write(path: Path, shape: Shape, tensors: dict[str, Tensor]) -> None:
+def write(path: Path, shape: Sizes, tensors: dict[str, Tensor]) -> None:
     copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
     save_file(copies, path, {"shape": shape.model_dump_json()})
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[tuple[Shape, dict[str, Tensor]]]:
+def opened(path: Path) -> Iterator[tuple[Sizes, dict[str, Tensor]]]:
     """Build the network within the block, so that tensors which do not fit it are reported too."""
     try:
         with safe_open(path, framework="pt") as file:
-            shape = Shape.model_validate_json(file.metadata()["shape"])
+            shape = Sizes.model_validate_json(file.metadata()["shape"])
         yield shape, load_file(path)
     except (SafetensorError, OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         cause = " ".join(str(error).split())

@@ -9,29 +9,27 @@ import torch
 from torch import Tensor, nn
 
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.baselines.base import Losses, Reading, Shape, State, token_nll
-from bodeb.models.baselines.batch import Batch
-from bodeb.models.baselines.gvt import ANNEALING_STEPS, tanh_annealing
+from bodeb.models.baselines.base import Readout, Sizes, State, token_nll
+from bodeb.models.baselines.gvt import VariationalTransformer
 from bodeb.models.baselines.latent import GaussianNetwork, Latent
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Texts
-from bodeb.models.baselines.transformer import PRESETS, Transformer
+from bodeb.models.baselines.transformer import PRESETS
 from bodeb.models.baselines.transformer_blocks import (
-    Attention,
     DecoderLayer,
     FeedForward,
     Flow,
+    MultiHead,
     ordinary_part,
 )
-from bodeb.models.baselines.variational import variational_losses
 
 
 class VariationalLayer(DecoderLayer):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Sizes) -> None:
         super().__init__(shape, ordinary_part, 0)
         width, hidden, self.units = (shape.widths[name] for name in ("embedding", "gaussian", "latent"))
         self.feed_forward = FeedForward(shape, extra_inputs=self.units)
-        self.unmasked, self.posterior_norm = Attention(shape, ordinary_part), nn.LayerNorm(width)
+        self.unmasked, self.posterior_norm = MultiHead(shape, ordinary_part), nn.LayerNorm(width)
         self.prior, self.posterior = (GaussianNetwork(width, hidden, self.units) for _ in range(2))
 
     def prior_path(self, x: Tensor, flow: Flow, state: State) -> tuple[Tensor, Tensor]:
@@ -54,15 +52,7 @@ class VariationalLayer(DecoderLayer):
         return self.output(residual, torch.cat([o, z], 1), flow)
 
 
-def remaining_words_nll(logits: Tensor, replies: Texts) -> Tensor:
-    """(tokens,): at each position t, the mean NLL of y_t ... y_T."""
-    own_reply = replies.repeated(replies.padded(replies.ids))
-    places = torch.arange(replies.longest, device=logits.device)
-    remaining = replies.repeated(replies.mask) & (places >= replies.positions[:, None])
-    return -(logits.float().log_softmax(1).gather(1, own_reply) * remaining).sum(1) / remaining.sum(1)
-
-
-class Svt(Transformer):
+class Svt(VariationalTransformer):
     presets: ClassVar = {
         size: PRESETS[size].including(widths, pretraining=0.4, latent_kl_weight=0.6)
         for size, widths in (
@@ -70,17 +60,14 @@ class Svt(Transformer):
             ("paper", {"gaussian": 512, "latent": 300}),
         )
     }
-    phase, annealing_steps, is_random = "latent", ANNEALING_STEPS, True
+    kl_per_token = True
 
-    def __init__(self, shape: Shape, settings: BaselineSettings) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings) -> None:
         super().__init__(shape, settings)
         self.decoder[0] = VariationalLayer(shape)
         self.bag_of_words = nn.Linear(self.width + shape.widths["latent"], shape.vocabulary)
 
-    def output_biases(self) -> list[Tensor]:
-        return [self.bias, self.bag_of_words.bias]
-
-    def read(self, replies: Texts, state: State, noise: Noise) -> Reading:
+    def read(self, replies: Texts, state: State, noise: Noise) -> Readout:
         if self.pretraining:
             return super().read(replies, state, noise)
         lowest, x, flow = self.decoder[0], self.inputs(replies), Flow(replies, noise)
@@ -88,11 +75,11 @@ class Svt(Transformer):
         latent = Latent.drawn(lowest.prior(o), lowest.posterior(lowest.posterior_path(x, flow, state)), noise)
         o_and_z = torch.cat([o, latent.z], 1)
         logits = self.decode(lowest.output(residual, o_and_z, flow), flow, state, first_layer=1)
-        return Reading(token_nll(logits, replies), latent, o_and_z)
+        return Readout(token_nll(logits, replies), latent, o_and_z)
 
-    def own_losses(self, batch: Batch, annealed: float) -> Losses:
-        reading = self.read_once(batch)
-        assert reading.latent
-        kl = batch.per_token(reading.latent.kl())
-        bag = remaining_words_nll(self.bag_of_words(reading.features), batch.replies)
-        return variational_losses(batch, reading, kl * tanh_annealing(annealed), self.settings, bag)
+    def bag_of_words_nll(self, logits: Tensor, replies: Texts) -> Tensor:
+        """(tokens,): at each position t, the mean NLL of y_t ... y_T."""
+        own_reply = replies.repeated(replies.padded(replies.ids))
+        places = torch.arange(replies.longest, device=logits.device)
+        remaining = replies.repeated(replies.mask) & (places >= replies.positions[:, None])
+        return -(logits.float().log_softmax(1).gather(1, own_reply) * remaining).sum(1) / remaining.sum(1)

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.baselines.base import Preset, Reading, Shape, State, token_nll
+from bodeb.models.baselines.base import Preset, Readout, Sizes, State, token_nll
 from bodeb.models.baselines.batch import History, contexts, joined
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Ragged, Texts
 from bodeb.models.baselines.scratch import PAPER, SMALL, FromScratch
 from bodeb.models.baselines.transformer_blocks import (
+    ClsEncoder,
     DecoderLayer,
-    Encoder,
     Flow,
     Part,
     ordinary_part,
@@ -22,11 +22,11 @@ from bodeb.models.baselines.transformer_blocks import (
 
 PRESETS = {
     "small": Preset(
-        Shape(widths={"embedding": 128, "attention": 64, "feed_forward": 192}, layers=2),
+        Sizes(widths={"embedding": 128, "attention": 64, "feed_forward": 192}, layers=2),
         SMALL | {"context_limit": 96},
     ),
     "paper": Preset(
-        Shape(widths={"embedding": 300, "attention": 256, "feed_forward": 512}, layers=4, dropout=0.1),
+        Sizes(widths={"embedding": 300, "attention": 256, "feed_forward": 512}, layers=4, dropout=0.1),
         PAPER | {"learning_rate": 2e-4, "batch_replies": 32},
     ),
 }
@@ -35,13 +35,13 @@ PRESETS = {
 class Transformer(FromScratch):
     presets = PRESETS
 
-    def __init__(self, shape: Shape, settings: BaselineSettings, part: Part = ordinary_part) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings, part: Part = ordinary_part) -> None:
         super().__init__(shape, settings)
         width = self.width = shape.widths["embedding"]
         self.embedding, self.speakers = nn.Embedding(shape.vocabulary, width), nn.Embedding(2, width)
         nn.init.normal_(self.embedding.weight, std=width**-0.5 / 2)
         nn.init.normal_(self.speakers.weight, std=0.5)
-        self.encoder = Encoder(shape, part)
+        self.encoder = ClsEncoder(shape, part)
         self.decoder: Any = nn.ModuleList(DecoderLayer(shape, part, number) for number in range(shape.layers))
         self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(shape.dropout)
         self.bias = nn.Parameter(torch.zeros(shape.vocabulary))
@@ -70,8 +70,8 @@ class Transformer(FromScratch):
     def inputs(self, replies: Texts) -> Tensor:
         return self.embed(replies.shifted(self.end), replies.positions)
 
-    def read(self, replies: Texts, state: State, noise: Noise) -> Reading:
-        return Reading(token_nll(self.decode(self.inputs(replies), Flow(replies, noise), state), replies))
+    def read(self, replies: Texts, state: State, noise: Noise) -> Readout:
+        return Readout(token_nll(self.decode(self.inputs(replies), Flow(replies, noise), state), replies))
 
     def begin(self, encoded: State, noise: Noise) -> State:
         empty = {layer.past: encoded[layer.source][:, :0] for layer in self.decoder}

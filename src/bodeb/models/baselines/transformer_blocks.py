@@ -7,13 +7,13 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from bodeb.models.baselines.base import Shape, State
+from bodeb.models.baselines.base import Sizes, State
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Ragged
 
 HEADS = 4
 
-Role = Literal["attention input", "attention output", "encoder feed-forward"]
+PartRole = Literal["attention input", "attention output", "encoder feed-forward"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Dense(nn.Linear):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, shape: Shape, extra_inputs: int = 0) -> None:
+    def __init__(self, shape: Sizes, extra_inputs: int = 0) -> None:
         super().__init__()
         width, hidden = shape.widths["embedding"], shape.widths["feed_forward"]
         self.layers = nn.Sequential(
@@ -46,19 +46,19 @@ class FeedForward(nn.Module):
         return self.layers(x)
 
 
-Part = Callable[[Shape, Role], nn.Module]
+Part = Callable[[Sizes, PartRole], nn.Module]
 """Makes the parts that the RL Transformer replaces. Each is called with (x, flow)."""
 
 
-def ordinary_part(shape: Shape, role: Role) -> nn.Module:
+def ordinary_part(shape: Sizes, role: PartRole) -> nn.Module:
     if role == "encoder feed-forward":
         return FeedForward(shape)
     width, depth = shape.widths["embedding"], shape.widths["attention"]
     return Dense(width, depth, bias=False) if role == "attention input" else Dense(depth, width, bias=False)
 
 
-class Attention(nn.Module):
-    def __init__(self, shape: Shape, part: Part) -> None:
+class MultiHead(nn.Module):
+    def __init__(self, shape: Sizes, part: Part) -> None:
         super().__init__()
         self.query, self.key, self.value = (part(shape, "attention input") for _ in range(3))
         self.out, self._dropout = part(shape, "attention output"), shape.dropout
@@ -81,9 +81,9 @@ class Attention(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, shape: Shape, part: Part) -> None:
+    def __init__(self, shape: Sizes, part: Part) -> None:
         super().__init__()
-        self.attention, self.feed_forward = Attention(shape, part), part(shape, "encoder feed-forward")
+        self.attention, self.feed_forward = MultiHead(shape, part), part(shape, "encoder feed-forward")
         self.attention_norm, self.feed_forward_norm = (
             nn.LayerNorm(shape.widths["embedding"]) for _ in range(2)
         )
@@ -97,10 +97,10 @@ class EncoderLayer(nn.Module):
         return x + self.dropout(self.feed_forward(self.feed_forward_norm(x), flow))
 
 
-class Encoder(nn.Module):
+class ClsEncoder(nn.Module):
     """Reads each row after a learned CLS token, whose output sums the row up."""
 
-    def __init__(self, shape: Shape, part: Part) -> None:
+    def __init__(self, shape: Sizes, part: Part) -> None:
         super().__init__()
         width = shape.widths["embedding"]
         self.cls = nn.Parameter(torch.randn(width))
@@ -117,9 +117,9 @@ class Encoder(nn.Module):
 
 
 class DecoderLayer(nn.Module):
-    def __init__(self, shape: Shape, part: Part, number: int) -> None:
+    def __init__(self, shape: Sizes, part: Part, number: int) -> None:
         super().__init__()
-        self.own, self.cross = Attention(shape, part), Attention(shape, part)
+        self.own, self.cross = MultiHead(shape, part), MultiHead(shape, part)
         self.feed_forward = FeedForward(shape)
         self.own_norm, self.cross_norm, self.feed_forward_norm = (
             nn.LayerNorm(shape.widths["embedding"]) for _ in range(3)

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.baselines.base import Shape
+from bodeb.models.baselines.base import Sizes
 from bodeb.models.baselines.cvae import Cvae
-from bodeb.models.baselines.latent import Gaussian
+from bodeb.models.baselines.latent import DiagonalGaussian
 
 
 class UaCvae(Cvae):
-    def __init__(self, shape: Shape, settings: BaselineSettings, stock: Any, end: int) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings, stock: Any, end: int) -> None:
         super().__init__(shape, settings, stock, end)
         self.from_variance = self.projection()
         if settings.variant == "c":
@@ -25,6 +25,6 @@ class UaCvae(Cvae):
                 nn.Linear(3 * self.width, self.width, bias=False),
             )
 
-    def offsets(self, z: Tensor, source: Gaussian) -> Tensor:
+    def offsets(self, z: Tensor, source: DiagonalGaussian) -> Tensor:
         channels = torch.stack([self.from_latent(z), self.from_variance(source.log_variance.exp())], 1)
         return self.combination(channels) if self.settings.variant == "c" else channels.sum(1)

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.baselines.base import Losses, Reading, Shape, State
+from bodeb.models.baselines.base import Readout, Sizes, State
 from bodeb.models.baselines.batch import Batch
 from bodeb.models.baselines.hierarchy import reply_places
 from bodeb.models.baselines.hred import PRESETS, Hred
-from bodeb.models.baselines.latent import Gaussian, GaussianNetwork, Latent
+from bodeb.models.baselines.latent import DiagonalGaussian, GaussianNetwork, Latent
 from bodeb.models.baselines.noise import Noise
 from bodeb.models.baselines.ragged import Texts
-from bodeb.models.baselines.variational import variational_losses
+from bodeb.models.baselines.variational import Variational
 from bodeb.models.baselines.vocabulary import UNKNOWN
 
 WORD_DROPOUT = 0.25
@@ -26,19 +26,21 @@ class _SoftplusGaussian(GaussianNetwork):
     def __init__(self, inputs: int, units: int) -> None:
         super().__init__(inputs, units, units, nn.Tanh)
 
-    def forward(self, *inputs: Tensor) -> Gaussian:
+    def forward(self, *inputs: Tensor) -> DiagonalGaussian:
         linear = super().forward(*inputs)
-        return Gaussian(linear.mean, (0.1 * nn.functional.softplus(linear.log_variance) + 1e-12).log())
+        return DiagonalGaussian(
+            linear.mean, (0.1 * nn.functional.softplus(linear.log_variance) + 1e-12).log()
+        )
 
 
-class Vhred(Hred):
+class Vhred(Variational, Hred):
     presets: ClassVar = {
         size: PRESETS[size].including({"latent": units}, pretraining=0.5, latent_kl_weight=1.0)
         for size, units in (("small", 32), ("paper", 100))
     }
-    phase, annealing_steps, is_random = "latent", 75000, True
+    annealing_steps, kl_per_token = 75000, True
 
-    def __init__(self, shape: Shape, settings: BaselineSettings) -> None:
+    def __init__(self, shape: Sizes, settings: BaselineSettings) -> None:
         super().__init__(shape, settings)
         context, utterance, self.units = (shape.widths[name] for name in ("context", "utterance", "latent"))
         self.prior = _SoftplusGaussian(context, self.units)
@@ -48,23 +50,15 @@ class Vhred(Hred):
         context, encodings = self.hierarchy(batch.histories, self.embedding)
         return {"context": context, "reply": encodings[reply_places(batch.histories)]}
 
-    def read(self, replies: Texts, state: State, noise: Noise) -> Reading:
+    def read(self, replies: Texts, state: State, noise: Noise) -> Readout:
         context, previous = state["context"], replies.shifted(self.end)
         if self.pretraining:  # with z at zero, this is HRED
-            return Reading(self.decode(replies, previous, nn.functional.pad(context, (0, self.units))))
+            return Readout(self.decode(replies, previous, nn.functional.pad(context, (0, self.units))))
         latent = Latent.drawn(self.prior(context), self.posterior(context, state["reply"]), noise)
         if self.training:
             dropped = torch.rand(len(previous), device=self.device) < WORD_DROPOUT
             previous = previous.masked_fill(dropped & (replies.positions > 0), UNKNOWN)
-        return Reading(self.decode(replies, previous, torch.cat([context, latent.z], 1)), latent)
-
-    def own_losses(self, batch: Batch, annealed: float) -> Losses:
-        reading = self.read_once(batch)
-        assert reading.latent
-        # The summed NLL plus the KL, all divided by the number of tokens.
-        return variational_losses(
-            batch, reading, batch.per_token(reading.latent.kl()) * annealed, self.settings
-        )
+        return Readout(self.decode(replies, previous, torch.cat([context, latent.z], 1)), latent)
 
     def condition(self, context: Tensor, noise: Noise) -> Tensor:
         return torch.cat([context, self.prior(context).draw(noise)], 1)

@@ -11,11 +11,12 @@ from bodeb.corpus import open_corpus
 from bodeb.scoring.comparison.comparing import compare
 from bodeb.scoring.comparison.findings import CompareOptions
 from bodeb.scoring.reply import Reply
-from bodeb.studies.claims import Judge, outcome_of
+from bodeb.studies.claims import ClaimJudge, outcome_of
 from bodeb.studies.entropy import flattening
 from bodeb.studies.evidence import Estimate, Evidence, score_of
 from bodeb.studies.history import plateau_of
 from bodeb.studies.recipe import Check, Claim
+from bodeb.studies.records import JobRecord
 
 NOISE = np.random.default_rng(0).integers(0, 3, (4, 60))
 SHARED = np.random.default_rng(1).integers(5, 30, 60)
@@ -46,7 +47,7 @@ def judged(tables, *, published=None, unlevel=(), one_model=False, **check):
         cells={each.corpus: cells for each in tables},
     )
     check = {"metrics": ["length"], "system": "a", "relation": "above", "than": ["b"], **check}
-    judge = Judge(plan, tables, {each.corpus: set(unlevel) for each in tables})
+    judge = ClaimJudge(plan, tables, {each.corpus: set(unlevel) for each in tables})
     (verdict,) = judge.verdicts("claim", Claim(says="It is so", checks=[Check(**check)]))
     return verdict
 
@@ -145,7 +146,7 @@ def test_plateau(perplexities, epochs, gain, reached):
     curve = [
         {"tokens": 100 * at, "epochs": epochs, "perplexity": each} for at, each in enumerate(perplexities)
     ]
-    found = plateau_of({"curve": curve, "ran_until_level": False}, 0.05)
+    found = plateau_of(JobRecord(curve=curve), 0.05)
     assert (found.late_gain, found.reached) == (pytest.approx(gain), reached)
 
 
@@ -154,7 +155,7 @@ def test_a_good_first_phase_does_not_hide_that_the_last_is_still_improving():
     curve = [
         {"tokens": at, "epochs": at, "perplexity": p, "phase": phase} for at, (p, phase) in enumerate(points)
     ]
-    found = plateau_of({"curve": curve, "ran_until_level": False}, 0.05)
+    found = plateau_of(JobRecord(curve=curve), 0.05)
     assert (found.perplexity, found.late_gain, found.reached) == (40, pytest.approx(0.2), False)
 
 

@@ -37,7 +37,12 @@ def out(tmp_path_factory):
 
 
 @pytest.mark.parametrize("recipe", bundled())
-def test_every_recipe_passes_at_smoke_scale(recipe, out, capsys):
+def test_every_recipe_passes_at_smoke_scale(recipe, out, capsys, monkeypatch):
+    monkeypatch.setattr("bodeb.scoring.significance.HALF_SAMPLES", 10)
+    if recipe not in ("bodeb-alpha", "gpt2-top-k", "gpt2-entropy"):  # these have every kind of plot
+        monkeypatch.setattr(
+            "matplotlib.figure.Figure.savefig", lambda _, path, **__: path.write_text("<svg/>")
+        )
     main(["study", recipe, "--scale", "smoke", "--out", str(out)])
     folder = out / "results" / f"{recipe}-smoke"
     assert str(folder / "results.md") in capsys.readouterr().out
@@ -73,7 +78,7 @@ def plans(scale, sample):
 
 def test_the_paper_scale_runs_every_method_and_every_published_row(sample):
     found = plans("paper", sample)
-    assert {job.origin.settings["method"] for plan in found for job in plan.last_jobs()} == METHODS.keys()
+    assert {job.origin.flags["method"] for plan in found for job in plan.last_jobs()} == METHODS.keys()
     for plan in found:
         for corpus, rows in plan.recipe.published.items():
             assert rows.keys() <= plan.cells[corpus].keys()
@@ -82,7 +87,7 @@ def test_the_paper_scale_runs_every_method_and_every_published_row(sample):
 def test_at_cpu_scale_the_systems_that_a_claim_compares_get_equal_tokens(sample):
     budgets = [
         {
-            cells[row][0].origin.settings["max_steps"] * cells[row][0].origin.settings["batch_tokens"]
+            cells[row][0].origin.flags["max_steps"] * cells[row][0].origin.flags["batch_tokens"]
             for row in (check.system, *check.than)
             if row in cells
         }

@@ -24,7 +24,7 @@ def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
     """
     from bodeb.studies.demo import METRICS, REPORT, run_demo
 
-    systems = run_demo(out, base)
+    systems = run_demo(out, base).systems.values()
     names = [system.name for system in systems]
     rows = list(zip(*(system.replies for system in systems), strict=True))
     replies = Table("Last turn", *names, box=box.SIMPLE_HEAD, leading=1, pad_edge=False)
@@ -32,7 +32,7 @@ def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
         replies.add_row(printable(row[0].context[-1]), *(printable(reply.response) for reply in row))
     scores = Table("", *METRICS, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for system in systems:
-        scores.add_row(system.name, *(format_score(name, system.scores.metrics[name]) for name in METRICS))
+        scores.add_row(system.name, *(format_score(name, system.scores[name].value) for name in METRICS))
     stdout.print(replies, scores)
     stdout.print(
         "Bayesian is the paper's decoding, with twice its noise. Varied is the default, before calibration. "

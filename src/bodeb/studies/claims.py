@@ -11,7 +11,7 @@ import numpy as np
 
 from bodeb.scoring.measurement import defined
 from bodeb.studies.evidence import Estimate, Evidence, Score, score_of
-from bodeb.studies.plan import Plan
+from bodeb.studies.plan import StudyPlan
 from bodeb.studies.recipe import Check, Claim
 from bodeb.studies.rows import rows_named
 
@@ -37,7 +37,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ClaimVerdict:
     claim: str
     says: str
     table: str
@@ -65,11 +65,13 @@ def outcome_of(relation: str, gap: Estimate, tolerance: float, published: float 
     return "holds" if holds else "fails" if fails else "inconclusive"
 
 
-def verdict_on(name: str, claim: Claim, table: str, findings: list[Finding], obstacle: str | None) -> Verdict:
+def verdict_on(
+    name: str, claim: Claim, table: str, findings: list[Finding], obstacle: str | None
+) -> ClaimVerdict:
     deciding = [each for each in findings if each.decides]
     counts = Counter(each.outcome for each in deciding)
     missing = next((each.remark for each in deciding if each.outcome == "not measured"), None)
-    found = Verdict(name, claim.says, table, "not testable", "", findings)
+    found = ClaimVerdict(name, claim.says, table, "not testable", "", findings)
     if obstacle:
         return replace(found, reason=obstacle)
     if against := counts["fails"] + counts["no difference found"]:
@@ -84,12 +86,12 @@ def verdict_on(name: str, claim: Claim, table: str, findings: list[Finding], obs
     return replace(found, verdict="reproduced", reason="Every interval supports it.")
 
 
-class Judge:
-    def __init__(self, plan: Plan, tables: Sequence[Evidence], unlevel: Mapping[str, set[str]]) -> None:
+class ClaimJudge:
+    def __init__(self, plan: StudyPlan, tables: Sequence[Evidence], unlevel: Mapping[str, set[str]]) -> None:
         """`unlevel` has, for each corpus, the rows whose models are not known to have reached a plateau."""
         self._plan, self._tables, self._unlevel = plan, tables, unlevel
 
-    def verdicts(self, name: str, claim: Claim) -> Iterator[Verdict]:
+    def verdicts(self, name: str, claim: Claim) -> Iterator[ClaimVerdict]:
         """One for each table, or one in all for a claim about two corpora."""
         stated = claim.untestable or self._plan.recipe.untestable
         groups = [[table] for table in self._tables] if claim.checks else []

@@ -10,10 +10,12 @@ from pathlib import Path
 
 from bodeb.corpus import Corpus
 from bodeb.corpus.audit import evenly_spaced
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.methods import METHODS
 from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.scoring.catalog import choose_metrics
 from bodeb.studies.plan import Job
+from bodeb.studies.recipe import Blank
 from bodeb.training.settings import TrainingSettings
 
 TWO_CORES_GFLOPS = 110.0
@@ -41,13 +43,13 @@ _BASELINE_PARAMETERS = {"small": 1.5e6, "paper": 40e6}
 
 
 def estimate_seconds(job: Job, gflops: float = TWO_CORES_GFLOPS) -> float:
-    settings = job.settings
-    if job.kind == "calibrate" and not (settings.get("search") == "top-k" and "limit" in settings):
-        return 60 * settings.get("minutes", CalibrationSettings().minutes)
+    if job.kind == "calibrate":
+        search = job.read(CalibrationSettings)
+        if not (search.search == "top-k" and "limit" in search.model_fields_set):
+            return 60 * search.minutes
     seconds = _operations(job) / (gflops * 1e9)
-    if job.kind == "train" and "minutes" in settings:
-        has_other_budget = "max_steps" in settings or "epochs" in settings
-        return min(60 * settings["minutes"], seconds if has_other_budget else math.inf)
+    if job.kind == "train" and (budget := job.read(TrainingSettings)).minutes:
+        return min(60 * budget.minutes, seconds if budget.max_steps or budget.epochs else math.inf)
     return _SECONDS_A_JOB + seconds
 
 
@@ -63,7 +65,7 @@ def _operations(job: Job) -> float:
         return _training_operations(job)
     if job.kind == "score":
         assert job.needs is not None
-        metrics = choose_metrics(job.settings["metrics"], has_draws=lambda: False, has_corpus=False)
+        metrics = choose_metrics(job.flags["metrics"], has_draws=lambda: False, has_corpus=False)
         seconds = sum(_SECONDS_A_REPLY.get(metric, 0) for metric in metrics)
         return _replies(job.needs, "test") * seconds * TWO_CORES_GFLOPS * 1e9
     if job.kind in ("generate", "calibrate"):
@@ -75,13 +77,13 @@ def _operations(job: Job) -> float:
 
 
 def _replies(job: Job, split: str) -> int:
-    split = job.settings.get("split", split)
+    split = job.flags.get("split", split)
     held = int(job.corpus.reply_counts(split).sum()) if split in job.corpus.splits else 0
-    return min(held, job.settings.get("limit") or held) * job.settings.get("draws", 1)
+    return min(held, job.flags.get("limit") or held) * job.flags.get("draws", 1)
 
 
 def _training_operations(job: Job) -> float:
-    settings, epoch = TrainingSettings.taken_from(job.settings).filled(), _training_tokens(job.corpus)
+    settings, epoch = job.read(TrainingSettings).filled(), _training_tokens(job.corpus)
     update: float = settings.batch_tokens
     if settings.batch_replies:
         update = settings.batch_replies * epoch / max(int(job.corpus.reply_counts("train").sum()), 1)
@@ -99,16 +101,15 @@ def _training_tokens(corpus: Corpus) -> float:
 
 
 def _parameters(origin: Job) -> float:
-    settings = origin.settings
-    if origin.kind == "train" and METHODS[settings.get("method", "bodeb-m")].from_scratch:
-        return _OVERHEAD_PARAMETERS + _BASELINE_PARAMETERS[settings.get("size", "small")]
-    blank = origin.needs.settings if origin.needs else {}
-    source = settings.get("scratch") or blank.get("size") or settings.get("model") or settings.get("base", "")
+    training, blank = origin.read(TrainingSettings), origin.needs.read(Blank) if origin.needs else None
+    if METHODS[training.method].from_scratch:
+        return _OVERHEAD_PARAMETERS + _BASELINE_PARAMETERS[origin.read(BaselineSettings).size]
+    source = training.scratch or (blank.size if blank else origin.flags.get("model", training.base))
     if Path(source, "config.json").is_file() and source:
         return _OVERHEAD_PARAMETERS + sum(file.stat().st_size for file in Path(source).glob("model*")) / 4
     sizes = source.split("x")
     if len(sizes) > 1 and all(map(str.isdecimal, sizes)):
         layers, width = int(sizes[0]), int(sizes[1])
-        vocabulary = blank.get("vocabulary", 4000) if blank else 50257
+        vocabulary = blank.vocabulary if blank else 50257
         return _OVERHEAD_PARAMETERS + 12 * layers * width**2 + vocabulary * width
     return next((count for name, count in _BY_NAME.items() if name in source.lower()), _USUAL_PARAMETERS)

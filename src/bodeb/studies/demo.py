@@ -1,14 +1,11 @@
 """The whole path on the bundled sample: train, reply in three ways, and compare them in a report."""
 
-from dataclasses import dataclass
 from importlib.resources import as_file, files
 from pathlib import Path
 from typing import Any
 
 from bodeb import api
-from bodeb.scoring.evaluate import Scores
-from bodeb.scoring.replies import read_replies
-from bodeb.scoring.reply import Reply
+from bodeb.scoring.comparison.comparison import Comparison
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 METRICS = ("dist1", "dist2", "mattr", "mtld", "hdd", "bleu2", "rouge2", "nasl", "loops")
@@ -26,24 +23,16 @@ _DECODINGS: dict[str, dict[str, Any]] = {"greedy": {"mean": True}, "bayesian": {
 REPORT = "report.html"
 
 
-@dataclass(frozen=True)
-class System:
-    name: str
-    replies: list[Reply]
-    scores: Scores
-
-
-def run_demo(out: Path, base: str | None = None) -> list[System]:
+def run_demo(out: Path, base: str | None = None) -> Comparison:
     """Writes a model, a replies file for each system and the report under `out`. Run again, it reuses them."""
-    systems = []
+    files_of = {}
     with as_file(files("bodeb") / "sample") as sample:
         folder = api.train(sample, out / "model", base=base or BASE, system=_PERSONA, **_TRAINING)
         model = api.load(folder)
         for name, decoding in _DECODINGS.items():
-            path = api.generate(
+            files_of[name.capitalize()] = api.generate(
                 model, sample, out / f"{name}.jsonl", limit=_CONTEXTS, max_new_tokens=32, **decoding
             )
-            replies = read_replies(path)
-            systems.append(System(name.capitalize(), replies, api.evaluate(replies, METRICS)))
-    api.compare({system.name: system.replies for system in systems}, METRICS).save(out / REPORT)
-    return systems
+    comparison = api.compare(files_of, METRICS)
+    comparison.save(out / REPORT)
+    return comparison

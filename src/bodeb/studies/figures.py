@@ -1,7 +1,8 @@
 """A study's plots, as SVG files that are the same byte for byte when the results are."""
 
+import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,8 @@ from bodeb.scoring.catalog import METRICS
 from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.comparison.plots import short_names, trade_off
 from bodeb.scoring.comparison.report import COLOURS
-from bodeb.studies.gathering import top_k_search
-from bodeb.studies.plan import Plan
-from bodeb.studies.recipe import Table
+from bodeb.studies.document import Results, RowResult
+from bodeb.studies.plan import StudyPlan
 from bodeb.support.files import atomic_path
 from bodeb.support.terminal import printable
 
@@ -33,12 +33,12 @@ _STYLE: Any = {
 _MOST_PANELS = 9
 
 
+def file_name(title: str) -> str:
+    return re.sub(r"\W+", "-", title).strip("-")[:100] or "table"
+
+
 def draw_all(
-    plan: Plan,
-    document: Table,
-    tables: Mapping[str, Comparison],
-    folder: Path,
-    file_name: Callable[[str], str],
+    plan: StudyPlan, document: Results, tables: Mapping[str, Comparison], folder: Path
 ) -> dict[str, Path]:
     """Each plot's file, by its title."""
     files = {}
@@ -49,50 +49,44 @@ def draw_all(
             figure.suptitle(printable(title))
             with atomic_path(files[title]) as scratch:
                 figure.savefig(scratch, format="svg", metadata={"Date": None})
-        for corpus, curves in document["entropy"].items():
+        for corpus, curves in document.entropy.items():
             title = f"Positional entropy of {corpus}"
             files[title] = folder / f"{file_name(title).lower()}.svg"
             plot_entropy(curves, files[title])
     return files
 
 
-def _figures(plan: Plan, document: Table, tables: Mapping[str, Comparison]) -> Iterator[tuple[str, Figure]]:
+def _figures(
+    plan: StudyPlan, document: Results, tables: Mapping[str, Comparison]
+) -> Iterator[tuple[str, Figure]]:
     for name, comparison in tables.items():
         if len(comparison.systems) > 1 and (scatter := trade_off(comparison)):
             yield f"Trade-off on {name}", _trade_off(comparison, scatter.x.metric, scatter.y.metric)
         for key, sweeps in _numeric_sweeps(plan, comparison).items():
             yield f"Scores against {key} on {name}", _sweep(comparison, key, sweeps)
-    for corpus, systems in document["systems"].items():
-        firsts = {name: system["seeds"][0] for name, system in systems.items()}
-        # Rows that share a model share its curve. It is named for the first that has no noise added.
-        owners: dict[str, str] = {}
-        for name in sorted(firsts, key=lambda name: _is_converted(firsts[name])):
-            owners.setdefault(firsts[name]["model"], name)
+    for corpus, rows in document.systems.items():
+        if curves := _training_curves(rows):
+            up = "Validation perplexity, each in its own vocabulary"
+            yield f"Training on {corpus}", _lines(curves, "Training tokens", up, log=True)
         curves = {
-            name + ", before its noise" * _is_converted(firsts[name]): [
-                (point["tokens"], point["perplexity"]) for point in firsts[name]["curve"][1:]
-            ]
-            for name in owners.values()
-            if len(firsts[name]["curve"]) > 2
-        }
-        if curves:
-            yield (
-                f"Training on {corpus}",
-                _lines(
-                    curves, "Training tokens", "Validation perplexity, each in its own vocabulary", log=True
-                ),
-            )
-        curves = {
-            name: [(trial["top_k"], trial["bleu2"] or 0) for trial in search["trials"]]
-            for name, model in firsts.items()
-            if (search := top_k_search(model))
+            name: [(trial.top_k, trial.bleu2 or 0) for trial in search.trials]
+            for name, row in rows.items()
+            if (search := row.seeds[0].top_k_search)
         }
         if curves:
             yield f"Top-k search on {corpus}", _lines(curves, "k (0 keeps every token)", "Validation BLEU-2")
 
 
-def _is_converted(model: Table) -> bool:
-    return any(step["step"] == "convert" for step in model["steps"])
+def _training_curves(rows: Mapping[str, RowResult]) -> dict[str, list[tuple[float, float]]]:
+    """Rows that share a model share its curve. It is named for the first that has no noise added."""
+    curves: dict[str, tuple[str, list[tuple[float, float]]]] = {}
+    for name in sorted(rows, key=lambda name: rows[name].seeds[0].is_converted):
+        if len((first := rows[name].seeds[0]).curve) > 2:
+            label = name + ", before its noise" * first.is_converted
+            curves.setdefault(
+                first.model, (label, [(point.tokens, point.perplexity) for point in first.curve[1:]])
+            )
+    return dict(curves.values())
 
 
 def _looks() -> Iterator[dict[str, Any]]:
@@ -126,7 +120,7 @@ def _trade_off(comparison: Comparison, across: str, up: str) -> Figure:
     return figure
 
 
-def _numeric_sweeps(plan: Plan, comparison: Comparison) -> dict[str, dict[str, list[tuple[float, str]]]]:
+def _numeric_sweeps(plan: StudyPlan, comparison: Comparison) -> dict[str, dict[str, list[tuple[float, str]]]]:
     """By setting and system, the values and rows of each sweep of one number."""
     sweeps: dict[str, dict[str, list[tuple[float, str]]]] = {}
     for name, row in plan.rows.items():

@@ -1,33 +1,34 @@
 """From finished jobs to comparisons, and to a description of the model behind each row."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from bodeb.corpus import Corpus
 from bodeb.scoring.comparison.comparing import compare
 from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.replies import read_replies
 from bodeb.scoring.reply import Reply
+from bodeb.studies.document import RowResult, SeedResult
 from bodeb.studies.evidence import Evidence
 from bodeb.studies.history import model_record, plateau_of
-from bodeb.studies.plan import Job, Plan
-from bodeb.studies.recipe import Table
+from bodeb.studies.plan import Job, StudyPlan
+from bodeb.studies.recipe import Toml
+from bodeb.studies.records import JobRecord
 from bodeb.studies.workspace import Workspace
 
 
-def finished_cells(plan: Plan, corpus: str, workspace: Workspace) -> dict[str, list[Job]]:
+def _finished_cells(plan: StudyPlan, corpus: str, workspace: Workspace) -> dict[str, list[Job]]:
     return {
         row: seeds for row, seeds in plan.cells[corpus].items() if not any(map(workspace.remaining, seeds))
     }
 
 
-def tables_of(plan: Plan, corpus: str, workspace: Workspace) -> Iterator[Evidence]:
+def tables_of(plan: StudyPlan, corpus: str, workspace: Workspace) -> Iterator[Evidence]:
     """A corpus's table; then, if asked for and if any leak, the same replies less the leaked pairs."""
     replying = {
         row: [last.chain[-2] for last in seeds]
-        for row, seeds in finished_cells(plan, corpus, workspace).items()
+        for row, seeds in _finished_cells(plan, corpus, workspace).items()
     }
     if not replying:
         return
@@ -38,7 +39,7 @@ def tables_of(plan: Plan, corpus: str, workspace: Workspace) -> Iterator[Evidenc
     yield Evidence(corpus, corpus, [_compared(plan, corpus, replies) for replies in seeds])
     if plan.recipe.corpora[corpus].also_without_leaks:
         (first, *_), *_ = replying.values()
-        fresh = _unleaked(plan.corpora[corpus], first.settings.get("split", "test"))
+        fresh = _unleaked(plan.corpora[corpus], first.flags.get("split", "test"))
         kept = [
             {
                 row: [r for r in replies if (r.dialogue_id, len(r.context)) in fresh]
@@ -61,7 +62,7 @@ def _unleaked(corpus: Corpus, split: str) -> set[tuple[str | None, int]]:
     return {(dialogue.id, position) for dialogue in strict.dialogues(split) for position in dialogue.replies}
 
 
-def _compared(plan: Plan, corpus: str, replies: dict[str, list[Reply]]) -> Comparison:
+def _compared(plan: StudyPlan, corpus: str, replies: dict[str, list[Reply]]) -> Comparison:
     options = plan.comparing
     if options.baseline not in (None, "best", *replies):
         options = options.model_copy(update={"baseline": None})
@@ -83,57 +84,57 @@ def _compared(plan: Plan, corpus: str, replies: dict[str, list[Reply]]) -> Compa
         notes.append(f"What is called {corpus} here was read from {source}.")
     if converted := [row for row in replies if plan.cells[corpus][row][0].latest("convert")]:
         notes.append(f"Noise was added after training, not trained with, in: {', '.join(converted)}.")
-    if replaced := [row for row in replies if "stands_in_for" in plan.cells[corpus][row][0].origin.settings]:
+    if replaced := [row for row in replies if "stands_in_for" in plan.cells[corpus][row][0].origin.flags]:
         notes.append(f"A model folder stands in for the recipe's own in: {', '.join(replaced)}.")
     return replace(comparison, systems=systems, notes=[*comparison.notes, *notes])
 
 
-def describe_model(last: Job, workspace: Workspace, threshold: float) -> Table:
-    """One row under one seed: its steps, its validation curve, and what calibration chose."""
-    origin, calibration = last.origin, last.latest("calibrate")
-    training = (
-        model_record(workspace.output(origin)) if origin.kind == "given" else workspace.record(origin) or {}
-    )
-    plateau = plateau_of(training, threshold)
-    calibrated = (workspace.record(calibration) or {}) if calibration else {}
-    steps = [{"step": job.kind, "key": job.key, **without_paths(job.settings)} for job in last.chain]
+def rows_of(plan: StudyPlan, corpus: str, workspace: Workspace) -> dict[str, RowResult]:
     return {
-        "seed": last.chain[-2].settings["seed"],
-        "made": "; ".join(filter(None, (_in_words(job, training) for job in last.chain))),
-        "model": origin.key,
-        "steps": steps,
-        "plateau": plateau and asdict(plateau),
-        "curve": training.get("curve", []),
-        "calibration": calibrated.get("calibration"),
+        row: RowResult(
+            note=plan.rows[row].note,
+            published=plan.recipe.published.get(corpus, {}).get(row, {}),
+            seeds=[_seed_result(last, workspace, plan.recipe.plateau) for last in seeds],
+        )
+        for row, seeds in _finished_cells(plan, corpus, workspace).items()
     }
 
 
-def top_k_search(model: Table) -> Table | None:
-    """Of a described model, if its replies were decoded with the k that the search chose."""
-    search, replying = model["calibration"] or {}, model["steps"][-2]
-    return search if search.get("search") == "top-k" and "top_k" not in replying else None
+def _seed_result(last: Job, workspace: Workspace, threshold: float) -> SeedResult:
+    origin, calibration = last.origin, last.latest("calibrate")
+    is_given = origin.kind == "given"
+    training = model_record(workspace.output(origin)) if is_given else workspace.record(origin) or JobRecord()
+    calibrated = workspace.record(calibration) if calibration else None
+    return SeedResult(
+        seed=last.chain[-2].seed,
+        made="; ".join(filter(None, (_in_words(job, training) for job in last.chain))),
+        model=origin.key,
+        steps=[{"step": job.kind, "key": job.key, **_without_paths(job.flags)} for job in last.chain],
+        plateau=plateau_of(training, threshold),
+        curve=training.curve,
+        calibration=calibrated.calibration if calibrated else None,
+    )
 
 
-def _in_words(job: Job, training: Table) -> str | None:
-    settings = without_paths(job.settings)
-    method = settings.get("method", "bodeb-m")
+def _in_words(job: Job, training: JobRecord) -> str | None:
+    flags = _without_paths(job.flags)
+    method = flags.get("method", "bodeb-m")
     if job.kind == "given":
-        own = training.get("corpus_fingerprint") in (None, "", job.corpus.fingerprint)
-        role = "stand-in " if "stands_in_for" in settings else ""
-        return f"{role}{settings['model']}" + ("" if own else ", trained on another corpus or reading of it")
+        own = training.corpus_fingerprint in ("", job.corpus.fingerprint)
+        role = "stand-in " if "stands_in_for" in flags else ""
+        return f"{role}{flags['model']}" + ("" if own else ", trained on another corpus or reading of it")
     if job.kind == "blank":
-        return f"random {settings['size']} GPT-2"
+        return f"random {flags['size']} GPT-2"
     if job.kind == "train":
-        start = f"a random {settings['scratch']} GPT-2" if "scratch" in settings else settings.get("base")
-        regime = f", on {settings['regime']}" if "regime" in settings else ""
+        start = f"a random {flags['scratch']} GPT-2" if "scratch" in flags else flags.get("base")
+        regime = f", on {flags['regime']}" if "regime" in flags else ""
         return method + (f" from {start}" if start and not job.needs else "") + regime
     return {"convert": f"{method} noise added after training", "calibrate": "calibrated"}.get(job.kind)
 
 
-def without_paths(settings: Table) -> Table:
+def _without_paths(flags: Toml) -> Toml:
     """Results are made to be published, and a machine's folders mean nothing elsewhere."""
-
-    def short(value: Any) -> Any:
-        return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
-
-    return {key: short(value) for key, value in settings.items()}
+    return {
+        key: Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
+        for key, value in flags.items()
+    }

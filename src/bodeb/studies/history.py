@@ -1,6 +1,5 @@
 """How a model was trained, and whether its validation perplexity had levelled off."""
 
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,30 +7,30 @@ from pathlib import Path
 import numpy as np
 
 from bodeb.models.folder import LOG, read_card
-from bodeb.studies.recipe import Table
+from bodeb.studies.records import CurvePoint, JobRecord
+from bodeb.training.progress import Validation
 
 _BUDGETS = (("max_steps", "step"), ("minutes", "minutes"), ("epochs", "epochs"))
 
 
-def model_record(folder: Path) -> Table:
+def model_record(folder: Path) -> JobRecord:
     """Empty for a model that bodeb did not make."""
     if (card := read_card(folder)) is None:
-        return {}
-    log = folder / LOG
+        return JobRecord()
     try:
-        lines = [json.loads(line) for line in log.read_bytes().splitlines()] if log.is_file() else []
-        curve = [
-            {key: line[key] for key in ("tokens", "epochs", "perplexity")} | {"phase": line.get("phase")}
-            for line in lines
+        lines = [Validation.model_validate_json(line) for line in (folder / LOG).read_bytes().splitlines()]
+        spent = [
+            getattr(lines[-1], key) >= (card.settings.get(flag) or math.inf)
+            for flag, key in _BUDGETS
+            if lines
         ]
-        spent = [lines[-1][key] >= (card.settings.get(flag) or math.inf) for flag, key in _BUDGETS if lines]
-    except (ValueError, KeyError, TypeError):
-        curve, spent = [], []  # a model with a damaged log still replies; its plateau is unknown
-    return {
-        "corpus_fingerprint": card.corpus_fingerprint,
-        "ran_until_level": bool(card.settings.get("patience")) and not any(spent),
-        "curve": curve,
-    }
+    except (FileNotFoundError, ValueError, TypeError):
+        lines, spent = [], []  # a model with no sound log still replies; its plateau is unknown
+    return JobRecord(
+        corpus_fingerprint=card.corpus_fingerprint,
+        ran_until_level=bool(card.settings.get("patience")) and not any(spent),
+        curve=[CurvePoint(**line.model_dump()) for line in lines],
+    )
 
 
 @dataclass(frozen=True)
@@ -44,19 +43,17 @@ class Plateau:
     reached: bool
 
 
-def plateau_of(record: Table, threshold: float) -> Plateau | None:
+def plateau_of(record: JobRecord, threshold: float) -> Plateau | None:
     """A short run also flattens as its learning rate falls, so it takes a whole pass to count as level."""
-    if len(curve := record.get("curve", [])) < 2:
+    if len(curve := record.curve) < 2:
         return None
     # Only the last phase makes the model that is kept. The untrained model is left out too: a line drawn
     # from it would pass far above the real curve.
-    points = [point for point in curve[1:] if point.get("phase") == curve[-1].get("phase")]
-    tokens = [point["tokens"] for point in points]
-    best = np.minimum.accumulate([point["perplexity"] for point in points])
+    points = [point for point in curve[1:] if point.phase == curve[-1].phase]
+    tokens = [point.tokens for point in points]
+    best = np.minimum.accumulate([point.perplexity for point in points])
     follows_a_phase = 1 < len(points) < len(curve) - 1
     halfway = np.interp(tokens[-1] / 2, tokens, best, left=best[0] if follows_a_phase else np.nan)
     gain = None if np.isnan(halfway) else float(1 - best[-1] / halfway)
-    is_level = gain is not None and gain <= threshold and curve[-1]["epochs"] >= 1
-    return Plateau(
-        tokens[-1], curve[-1]["epochs"], float(best[-1]), gain, is_level or record["ran_until_level"]
-    )
+    is_level = gain is not None and gain <= threshold and curve[-1].epochs >= 1
+    return Plateau(tokens[-1], curve[-1].epochs, float(best[-1]), gain, is_level or record.ran_until_level)

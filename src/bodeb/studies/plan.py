@@ -1,7 +1,7 @@
 """Recipes as jobs. A job's key is a digest of all that decides its result, so equal work is done once."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,9 +9,9 @@ from bodeb.corpus import Corpus, open_corpus
 from bodeb.scoring.catalog import choose_metrics
 from bodeb.scoring.comparison.findings import CompareOptions
 from bodeb.scoring.options import ScoreOptions
-from bodeb.studies.recipe import Recipe, Table, grouped, require_known
+from bodeb.studies.recipe import Recipe, S, Toml, grouped, require_known
 from bodeb.studies.recipe_files import read_recipe
-from bodeb.studies.rows import Row, Step, all_rows, chosen_rows, names_of, rows_named
+from bodeb.studies.rows import RecipeRow, Step, all_rows, chosen_rows, names_of, rows_named
 from bodeb.support.errors import BodebError
 from bodeb.support.seeds import derive_seed
 
@@ -25,13 +25,22 @@ class Job:
     """A step of a system, `score`, or `given` for a model that is already there."""
     label: str = field(compare=False)
     corpus: Corpus = field(compare=False)
-    settings: Table = field(compare=False)
+    flags: Toml = field(compare=False)
+    """As written, to be passed on to the command."""
     needs: "Job | None" = field(compare=False, repr=False)
 
     @property
     def chain(self) -> list["Job"]:
         """From the first job that this one rests on, to itself."""
         return [*(self.needs.chain if self.needs else []), self]
+
+    def read(self, group: type[S]) -> S:
+        """Its flags of one group, with the defaults."""
+        return group.taken_from(self.flags)
+
+    @property
+    def seed(self) -> int:
+        return self.flags["seed"]
 
     def latest(self, *kinds: str) -> "Job | None":
         return next((job for job in reversed(self.chain) if job.kind in kinds), None)
@@ -44,13 +53,17 @@ class Job:
         return origin
 
 
+def every_job(last_jobs: Iterable[Job]) -> list[Job]:
+    return list(dict.fromkeys(job for last in last_jobs for job in last.chain if job.kind != "given"))
+
+
 @dataclass(frozen=True)
-class Plan:
+class StudyPlan:
     name: str
     scale: str | None
     recipe: Recipe
     corpora: dict[str, Corpus]
-    rows: dict[str, Row]
+    rows: dict[str, RecipeRow]
     cells: dict[str, dict[str, list[Job]]]
     """By corpus and row, each seed's last job."""
     comparing: CompareOptions
@@ -66,7 +79,7 @@ class Plan:
 
 def make_plans(
     paths: Sequence[Path], scale: str | None, corpora: Mapping[str, str], models: Mapping[str, str]
-) -> list[Plan]:
+) -> list[StudyPlan]:
     if len({path.stem for path in paths}) < len(paths):
         raise BodebError("two recipes have one name, so their results would share a folder. Rename one.")
     recipes = {path: _checked_recipe(path, scale) for path in paths}
@@ -85,7 +98,7 @@ def make_plans(
     return [planner.plan(path, scale, recipe, rows) for path, (recipe, rows) in recipes.items()]
 
 
-def _checked_recipe(path: Path, scale: str | None) -> tuple[Recipe, list[Row]]:
+def _checked_recipe(path: Path, scale: str | None) -> tuple[Recipe, list[RecipeRow]]:
     """Every mistake in a recipe is met before any corpus is read."""
     recipe = read_recipe(path, scale)
     try:
@@ -112,15 +125,14 @@ class _Planner:
         self._digests: dict[str, str] = {}
         self._replaced: dict[Job, Job] = {}
 
-    def admit_stand_ins(self, path: Path, recipe: Recipe, rows: list[Row], models: Mapping[str, str]) -> None:
+    def admit_stand_ins(
+        self, path: Path, recipe: Recipe, rows: list[RecipeRow], models: Mapping[str, str]
+    ) -> None:
         """A folder replaces the job that makes a system's model, so all that share the model get it too."""
         for name, corpus in self._corpora(path, recipe).items():
             # The names with a corpus come last, and so override those without.
             for wanted, folder in sorted(models.items(), key=lambda pair: pair[0].startswith(f"{name}/")):
-                if (
-                    not (Path(folder) / "config.json").is_file()
-                    and not (Path(folder) / "bodeb.json").is_file()
-                ):
+                if not any(Path(folder, file).is_file() for file in ("config.json", "bodeb.json")):
                     raise BodebError(f"--model {wanted}: {folder} is not a model folder. Check the path.")
                 for row in rows_named(rows, wanted.removeprefix(f"{name}/")):
                     for seed in recipe.seeds:
@@ -128,13 +140,13 @@ class _Planner:
                         assert maker is not None
                         self._replaced[maker] = self._given(folder, corpus, stands_in_for=maker.key)
 
-    def plan(self, path: Path, scale: str | None, recipe: Recipe, rows: list[Row]) -> Plan:
+    def plan(self, path: Path, scale: str | None, recipe: Recipe, rows: list[RecipeRow]) -> StudyPlan:
         comparing, scoring = grouped(recipe.compare, "compare", CompareOptions, ScoreOptions)
         settings = {"metrics": recipe.metrics, **scoring.model_dump(mode="json", exclude_defaults=True)}
         score = Step("score", settings, settings)
         corpora, chosen = self._corpora(path, recipe), chosen_rows(recipe, rows)
 
-        def cell(row: Row, name: str, seed: int) -> Job:
+        def cell(row: RecipeRow, name: str, seed: int) -> Job:
             label = f"{row.name} on {name}" + (f", seed {seed}" if len(recipe.seeds) > 1 else "")
             corpus = corpora[name]
             return self._job(score, label, corpus, seed, self._replying(row, corpus, seed, label))
@@ -148,7 +160,7 @@ class _Planner:
             for name in corpora
         }
         by_name = {row.name: row for row in chosen}
-        return Plan(path.stem, scale, recipe, corpora, by_name, cells, comparing, scoring)
+        return StudyPlan(path.stem, scale, recipe, corpora, by_name, cells, comparing, scoring)
 
     def _corpora(self, path: Path, recipe: Recipe) -> dict[str, Corpus]:
         corpora = {}
@@ -161,12 +173,12 @@ class _Planner:
             corpora[name] = self._opened[source, reading]
         return corpora
 
-    def _as_written(self, row: Row, corpus: Corpus, seed: int, label: str) -> Job:
+    def _as_written(self, row: RecipeRow, corpus: Corpus, seed: int, label: str) -> Job:
         return self._chained(
             self._given(row.model, corpus) if row.model else None, row.steps, corpus, seed, label
         )
 
-    def _replying(self, row: Row, corpus: Corpus, seed: int, label: str) -> Job:
+    def _replying(self, row: RecipeRow, corpus: Corpus, seed: int, label: str) -> Job:
         """The row's steps, from the last one that has a stand-in."""
         written = self._as_written(row, corpus, seed, label)
         for later, job in enumerate(reversed(written.chain)):
@@ -200,10 +212,7 @@ class _Planner:
             digest = hashlib.sha256()
             for path in sorted(filter(Path.is_file, Path(model).iterdir())):
                 with path.open("rb") as file:
-                    digest.update(
-                        f"{path.name} {hashlib.file_digest(file, 'sha256').hexdigest()}".encode(
-                            errors="replace"
-                        )
-                    )
+                    content = hashlib.file_digest(file, "sha256").hexdigest()
+                digest.update(f"{path.name} {content}".encode(errors="replace"))
             self._digests[model] = digest.hexdigest()
         return self._digests.get(model, model)

@@ -9,7 +9,8 @@ from bodeb.corpus import CorpusOptions
 from bodeb.support.errors import BodebError, did_you_mean
 from bodeb.support.settings import Settings
 
-Table = dict[str, Any]
+Toml = dict[str, Any]
+"""A table as the recipe has it, before it is checked or where it holds the flags of a command."""
 S = TypeVar("S", bound=Settings)
 
 
@@ -38,12 +39,12 @@ class SystemEntry(Settings):
     note: str | None = None
     corpora: list[str] | None = None
     model: str | None = None
-    blank: Table | None = None
-    train: Table = Field({})
-    convert: Table | None = None
-    bayes: Table = Field({})
-    calibrate: Table | None = None
-    generate: Table = Field({})
+    blank: Toml | None = None
+    train: Toml = Field({})
+    convert: Toml | None = None
+    bayes: Toml = Field({})
+    calibrate: Toml | None = None
+    generate: Toml = Field({})
     sweep: dict[str, dict[str, list[Any]]] = Field({})
 
 
@@ -87,14 +88,14 @@ class Recipe(Settings):
     paper: str | None = None
     note: str | None = None
     corpora: dict[str, CorpusEntry] = Field(min_length=1)
-    systems: dict[str, Table] = Field({})
+    systems: dict[str, Toml] = Field({})
     only_corpora: list[str] | None = Field(None, min_length=1)
     only_systems: list[str] | None = None
     seeds: list[int] = Field([0], min_length=1)
     metrics: list[str] = Field(["default"], min_length=1)
-    train: Table = Field({})
-    generate: Table = Field({})
-    compare: Table = Field({})
+    train: Toml = Field({})
+    generate: Toml = Field({})
+    compare: Toml = Field({})
     samples: int = Field(0, ge=0)
     entropy: bool = False
     published: dict[str, dict[str, dict[str, float]]] = Field({})
@@ -104,7 +105,7 @@ class Recipe(Settings):
     untestable: str | None = None
 
 
-def parse_recipe(document: Table) -> Recipe:
+def parse_recipe(document: Toml) -> Recipe:
     parsed = dict(document)
     for key in ("corpora", "systems", "claims"):
         parsed[key] = _table(document.get(key, {}), key)
@@ -124,7 +125,7 @@ def _claim(entry: Any, place: str) -> Claim:
     return checked(Claim, {**entry, "checks": checks}, place)
 
 
-def _table(value: Any, place: str) -> Table:
+def _table(value: Any, place: str) -> Toml:
     if not isinstance(value, dict):
         raise BodebError(f"{place}: this must be a table of keys and values (got {value!r}).")
     return value
@@ -151,7 +152,7 @@ def require_known(names: Iterable[str], known: Iterable[str], what: str, place: 
             raise BodebError(f"{place}{': ' if place else ''}there is no {what} {name!r}.{fix}")
 
 
-def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Table:
+def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Toml:
     """Tables merge key by key. Anything else, a list included, is replaced."""
     both = dict(under)
     for key, value in over.items():

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bodeb.corpus.encoding import Document
-from bodeb.studies.recipe import Recipe, Table, merged, parse_recipe, require_known
+from bodeb.studies.recipe import Recipe, Toml, merged, parse_recipe, require_known
 from bodeb.support.errors import BodebError
 
 _BUNDLED = Path(__file__).parent / "recipes"
@@ -34,7 +34,7 @@ def read_recipe(path: Path, scale: str | None) -> Recipe:
         if scale is None and scales:
             raise BodebError(f"choose a scale with --scale: {', '.join(scales)}.")
         require_known([] if scale is None else [scale], scales, "scale")
-        whole: Table = {}
+        whole: Toml = {}
         for document in documents:
             scaled = document.pop("scales", {}).get(scale, {})
             whole = merged(merged(whole, document), scaled)
@@ -43,7 +43,7 @@ def read_recipe(path: Path, scale: str | None) -> Recipe:
         raise BodebError(f"{path}: {error}") from None
 
 
-def _lineage(path: Path, children: tuple[Path, ...] = ()) -> list[Table]:
+def _lineage(path: Path, children: tuple[Path, ...] = ()) -> list[Toml]:
     """The file's content, after that of the files it extends."""
     if path.resolve() in children:
         raise BodebError(f"{path}: it extends itself. Remove one `extends`.")
@@ -57,7 +57,7 @@ def _lineage(path: Path, children: tuple[Path, ...] = ()) -> list[Table]:
     return [*_lineage(parent_path, (*children, path.resolve())), document]
 
 
-def read_document(path: Path) -> Table:
+def read_document(path: Path) -> Toml:
     with Document(path).text() as text:
         try:
             document = tomllib.loads(text.read())
@@ -70,7 +70,7 @@ def read_document(path: Path) -> Table:
     return _with_paths_from(path.parent, document)
 
 
-def _with_paths_from(folder: Path, table: Table, *, of_corpora: bool = False) -> Table:
+def _with_paths_from(folder: Path, table: Toml, *, of_corpora: bool = False) -> Toml:
     """A path is looked for beside the recipe that names it. What is not there may be a hub's name."""
 
     def settled(key: str, value: Any) -> Any:

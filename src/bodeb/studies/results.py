@@ -1,21 +1,20 @@
 """Write a recipe's `results`, which hold no corpus text, and its `reports`, which do."""
 
-import json
-import re
-from dataclasses import asdict
+from collections.abc import Iterator
 from pathlib import Path
 
+from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.comparison.tables import as_document
 from bodeb.studies import figures, write_up
-from bodeb.studies.claims import Judge, Verdict, verdict_on
+from bodeb.studies.claims import ClaimJudge, ClaimVerdict, verdict_on
+from bodeb.studies.document import CorpusSummary, Results, RowFailure
 from bodeb.studies.entropy import entropy_curves, flattening
 from bodeb.studies.evidence import Evidence
-from bodeb.studies.gathering import describe_model, finished_cells, source_of, tables_of
-from bodeb.studies.plan import Plan
-from bodeb.studies.recipe import Table
-from bodeb.studies.runner import every_job
+from bodeb.studies.gathering import rows_of, source_of, tables_of
+from bodeb.studies.plan import StudyPlan, every_job
+from bodeb.studies.records import read_record, write_record
 from bodeb.studies.steps import versions
-from bodeb.studies.workspace import Workspace, read_record
+from bodeb.studies.workspace import Workspace
 from bodeb.support.errors import BodebError
 from bodeb.support.files import write_text
 from bodeb.support.seeds import derive_seed
@@ -24,15 +23,10 @@ from bodeb.support.terminal import log
 FORMAT_VERSION = 1
 
 
-def failures_of(plan: Plan, workspace: Workspace) -> list[Table]:
+def failures_of(plan: StudyPlan, workspace: Workspace) -> list[RowFailure]:
     """One for each row and seed that a failed job holds up."""
     return [
-        {
-            "corpus": corpus,
-            "system": row,
-            "step": waiting[0].kind,
-            "error": _local(failure["error"], workspace),
-        }
+        RowFailure(corpus, row, waiting[0].kind, _local(failure.error, workspace))
         for corpus, rows in plan.cells.items()
         for row, seeds in rows.items()
         for waiting in filter(None, map(workspace.remaining, seeds))
@@ -44,19 +38,18 @@ def _local(message: str, workspace: Workspace) -> str:
     return message.replace(str(workspace.folder), workspace.folder.name)
 
 
-def is_settled(plan: Plan, workspace: Workspace) -> bool:
+def is_settled(plan: StudyPlan, workspace: Workspace) -> bool:
     return all(workspace.failure(jobs[0]) for jobs in map(workspace.remaining, plan.last_jobs()) if jobs)
 
 
-def write_results(plan: Plan, workspace: Workspace, out: Path) -> Table:
+def write_results(plan: StudyPlan, workspace: Workspace, out: Path) -> Results:
     """Does nothing if the results there were made from this very recipe and these very jobs."""
     results, reports = out / "results" / plan.folder_name, out / "reports" / plan.folder_name
     with workspace.lock(plan.folder_name):
-        failures = failures_of(plan, workspace)
-        key = _key(plan, workspace)
-        old = read_record(results / "results.json") or {}
-        old_files = [out / name for name in old.get("files", [])]
-        if old.get("key") == key and not (failures or old["failures"]) and all(map(Path.exists, old_files)):
+        failures, old = failures_of(plan, workspace), read_record(results / "results.json", Results)
+        old_files = [out / name for name in old.files] if old else []
+        is_whole = old and not (failures or old.failures) and all(map(Path.exists, old_files))
+        if old and is_whole and old.key == _key(plan, workspace):
             return old
         log.info(f"Tables and verdicts: {plan.folder_name}")
         tables: list[Evidence] = []
@@ -65,19 +58,14 @@ def write_results(plan: Plan, workspace: Workspace, out: Path) -> Table:
                 for table in tables_of(plan, corpus, workspace):
                     tables.append(table)
             except BodebError as error:
-                message = _local(str(error), workspace)
-                failures.append({"corpus": corpus, "system": "all", "step": "compare", "error": message})
+                failures.append(RowFailure(corpus, "all", "compare", _local(str(error), workspace)))
         summaries = {table.name: table.summary() for table in tables}
-        document = {"format_version": FORMAT_VERSION, "key": key, **_findings(plan, workspace, tables)}
-        document |= {
-            "tables": {name: as_document(each) for name, each in summaries.items()},
-            "failures": failures,
-        }
-        document = json.loads(json.dumps(document))  # as a later run will read it
+        document = _document(plan, workspace, tables, summaries, failures)
 
-        plots = figures.draw_all(plan, document, summaries, results, _file_name)
+        plots = figures.draw_all(plan, document, summaries, results)
         pages = {
-            reports / f"{_file_name(name)}.html": each.render("html") for name, each in summaries.items()
+            reports / f"{figures.file_name(name)}.html": each.render("html")
+            for name, each in summaries.items()
         }
         if plan.recipe.samples and summaries:
             pages[reports / "samples.md"] = write_up.samples(summaries, plan.recipe.samples)
@@ -88,82 +76,69 @@ def write_results(plan: Plan, workspace: Workspace, out: Path) -> Table:
         for stale in set(old_files) - set(written):
             if stale.parent in (results, reports):
                 stale.unlink(missing_ok=True)
-        document["files"] = [path.relative_to(out).as_posix() for path in written]
-        write_text(results / "results.json", json.dumps(document, indent=1) + "\n")
+        document.files = [path.relative_to(out).as_posix() for path in written]
+        write_record(results / "results.json", document)
         return document
 
 
-def _key(plan: Plan, workspace: Workspace) -> str:
-    jobs = [(job.key, workspace.record(job)) for job in every_job(plan.last_jobs())]
+def _key(plan: StudyPlan, workspace: Workspace) -> str:
+    records = {job.key: workspace.record(job) for job in every_job(plan.last_jobs())}
+    jobs = [(key, record and record.model_dump(exclude_unset=True)) for key, record in records.items()]
     corpora = [(corpus.fingerprint, source_of(corpus)) for corpus in plan.corpora.values()]
     return f"{derive_seed(plan.recipe.model_dump(mode='json'), corpora, jobs, versions()):016x}"
 
 
-def _file_name(title: str) -> str:
-    return re.sub(r"\W+", "-", title).strip("-")[:100] or "table"
-
-
-def _findings(plan: Plan, workspace: Workspace, tables: list[Evidence]) -> Table:
-    recipe = plan.recipe
-    systems: dict[str, dict[str, Table]] = {
-        corpus: {
-            row: {
-                "note": plan.rows[row].note,
-                "published": recipe.published.get(corpus, {}).get(row, {}),
-                "seeds": [describe_model(last, workspace, recipe.plateau) for last in seeds],
-            }
-            for row, seeds in finished_cells(plan, corpus, workspace).items()
-        }
-        for corpus in plan.corpora
-    }
+def _document(
+    plan: StudyPlan,
+    workspace: Workspace,
+    tables: list[Evidence],
+    summaries: dict[str, Comparison],
+    failures: list[RowFailure],
+) -> Results:
+    recipe, systems = plan.recipe, {corpus: rows_of(plan, corpus, workspace) for corpus in plan.corpora}
     unlevel = {
-        corpus: {row for row, each in rows.items() if not all(map(_is_level, each["seeds"]))}
-        for corpus, rows in systems.items()
+        corpus: {name for name, row in rows.items() if not row.is_level} for corpus, rows in systems.items()
     }
     records = filter(None, map(workspace.record, every_job(plan.last_jobs())))
-    used = [*(record["versions"] for record in records), versions()]
-    return {
-        "recipe": plan.name,
-        "scale": plan.scale,
+    used = [*(record.versions for record in records), versions()]
+    not_run = {
+        corpus: [row for row in rows if row not in plan.cells.get(corpus, {})]
+        for corpus, rows in recipe.published.items()
+    }
+    return Results(
+        format_version=FORMAT_VERSION,
+        key=_key(plan, workspace),
+        recipe=plan.name,
+        scale=plan.scale,
         **recipe.model_dump(include={"title", "paper", "note", "plateau"}),
-        "seeds": list(dict.fromkeys(recipe.seeds)),
-        "versions": {
+        seeds=list(dict.fromkeys(recipe.seeds)),
+        versions={
             package: sorted({each[package] for each in used if package in each}) for package in used[-1]
         },
-        "corpora": {
-            name: {
-                "fingerprint": corpus.fingerprint,
-                "source": source_of(corpus),
-                "reading": corpus.options.model_dump(exclude_defaults=True),
-                "dialogues": {split: len(corpus.rows(split)) for split in corpus.splits},
-            }
+        corpora={
+            name: CorpusSummary(
+                fingerprint=corpus.fingerprint,
+                source=source_of(corpus),
+                reading=corpus.options.model_dump(exclude_defaults=True),
+                dialogues={split: len(corpus.rows(split)) for split in corpus.splits},
+            )
             for name, corpus in plan.corpora.items()
         },
-        "claims": [asdict(verdict) for verdict in _verdicts(plan, Judge(plan, tables, unlevel))],
-        "not_run": {corpus: rows for corpus in recipe.published if (rows := _left_out(plan, corpus))},
-        "systems": systems,
-        "entropy": {name: entropy_curves(corpus) for name, corpus in plan.corpora.items() if recipe.entropy},
-    }
+        claims=list(_verdicts(plan, ClaimJudge(plan, tables, unlevel))),
+        not_run={corpus: rows for corpus, rows in not_run.items() if rows},
+        systems=systems,
+        entropy={name: entropy_curves(corpus) for name, corpus in plan.corpora.items() if recipe.entropy},
+        tables={name: as_document(each) for name, each in summaries.items()},
+        failures=failures,
+    )
 
 
-def _is_level(model: Table) -> bool:
-    return bool(model["plateau"] and model["plateau"]["reached"])
-
-
-def _left_out(plan: Plan, corpus: str) -> list[str]:
-    """The rows that the paper reports and this scale does not run."""
-    return [row for row in plan.recipe.published[corpus] if row not in plan.cells.get(corpus, {})]
-
-
-def _verdicts(plan: Plan, judge: Judge) -> list[Verdict]:
-    verdicts = []
+def _verdicts(plan: StudyPlan, judge: ClaimJudge) -> Iterator[ClaimVerdict]:
     for name, claim in plan.recipe.claims.items():
         if claim.flatter_entropy:
-            obstacle = claim.untestable or plan.recipe.untestable
-            verdicts += [
-                verdict_on(name, claim, table, [flattening(corpus)], obstacle)
-                for table, corpus in plan.corpora.items()
-            ]
+            for table, corpus in plan.corpora.items():
+                yield verdict_on(
+                    name, claim, table, [flattening(corpus)], claim.untestable or plan.recipe.untestable
+                )
         else:
-            verdicts += judge.verdicts(name, claim)
-    return verdicts
+            yield from judge.verdicts(name, claim)

@@ -6,15 +6,7 @@ from itertools import product
 from typing import Any
 
 from bodeb.scoring.catalog import METRICS
-from bodeb.studies.recipe import (
-    Recipe,
-    SystemEntry,
-    Table,
-    checked,
-    grouped,
-    merged,
-    require_known,
-)
+from bodeb.studies.recipe import Recipe, SystemEntry, Toml, checked, grouped, merged, require_known
 from bodeb.studies.step_settings import ORDER, STEP_SETTINGS, effective_settings
 from bodeb.support.errors import BodebError
 
@@ -22,17 +14,17 @@ from bodeb.support.errors import BodebError
 @dataclass(frozen=True)
 class Step:
     kind: str
-    settings: Table
+    settings: Toml
     """As written, to be passed on."""
-    effective: Table
+    effective: Toml
     """Only those that change the result, each spelt one way."""
 
 
 @dataclass(frozen=True)
-class Row:
+class RecipeRow:
     name: str
     system: str
-    swept: Table
+    swept: Toml
     note: str | None
     corpora: list[str] | None
     model: str | None
@@ -40,7 +32,7 @@ class Row:
     steps: list[Step]
 
 
-def all_rows(recipe: Recipe) -> list[Row]:
+def all_rows(recipe: Recipe) -> list[RecipeRow]:
     require_known(recipe.only_corpora or [], recipe.corpora, "corpus", "only_corpora")
     defaults = {"train": recipe.train, "generate": recipe.generate}
     for kind, values in defaults.items():
@@ -54,23 +46,23 @@ def all_rows(recipe: Recipe) -> list[Row]:
     return rows
 
 
-def rows_named(rows: Iterable[Row], name: str) -> list[Row]:
+def rows_named(rows: Iterable[RecipeRow], name: str) -> list[RecipeRow]:
     """One row, or the rows of a sweep."""
     return [row for row in rows if name in (row.name, row.system)]
 
 
-def names_of(rows: Iterable[Row]) -> list[str]:
+def names_of(rows: Iterable[RecipeRow]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in (row.system, row.name)))
 
 
-def chosen_rows(recipe: Recipe, rows: list[Row]) -> list[Row]:
+def chosen_rows(recipe: Recipe, rows: list[RecipeRow]) -> list[RecipeRow]:
     if recipe.only_systems is None:
         return rows
     require_known(recipe.only_systems, names_of(rows), "system", "only_systems")
     return list({row.name: row for name in recipe.only_systems for row in rows_named(rows, name)}.values())
 
 
-def _inherited(recipe: Recipe, name: str, heirs: tuple[str, ...] = ()) -> Table:
+def _inherited(recipe: Recipe, name: str, heirs: tuple[str, ...] = ()) -> Toml:
     place = f"systems.{name}"
     if name in heirs:
         raise BodebError(f"{place}: it is `like` itself. Remove one `like`.")
@@ -86,7 +78,7 @@ def _inherited(recipe: Recipe, name: str, heirs: tuple[str, ...] = ()) -> Table:
     return merged(_inherited(recipe, parent, (*heirs, name)), own)
 
 
-def _rows(system: str, table: Table) -> list[Row]:
+def _rows(system: str, table: Toml) -> list[RecipeRow]:
     place = f"systems.{system}"
     sweep = SystemEntry(**table).sweep
     require_known(sweep, STEP_SETTINGS, "step", f"{place}.sweep")
@@ -101,7 +93,9 @@ def _rows(system: str, table: Table) -> list[Row]:
         suffix = " ".join(f"{key}={_spelt(value)}" for key, value in swept.items())
         name = suffix if list(swept) == [system] else f"{system} {suffix}".strip()
         entry = SystemEntry(**changed)
-        rows[name] = Row(name, system, swept, entry.note, entry.corpora, entry.model, _steps(entry, place))
+        rows[name] = RecipeRow(
+            name, system, swept, entry.note, entry.corpora, entry.model, _steps(entry, place)
+        )
     return list(rows.values())
 
 
@@ -133,7 +127,7 @@ def _steps(entry: SystemEntry, place: str) -> list[Step]:
         raise BodebError(f"{place}: {error}") from None
 
 
-def _check_keys(values: Table, step: str, place: str) -> None:
+def _check_keys(values: Toml, step: str, place: str) -> None:
     if "seed" in values:
         raise BodebError(f"{place}: seeds belong to the whole recipe. Write seeds = [...] at its top.")
     own = {key for kind in STEP_SETTINGS[step] for key in kind.model_fields}
@@ -148,7 +142,7 @@ def _refuse_misplaced(key: str, place: str) -> None:
             raise BodebError(f"{place}: {key} is a setting of `{step}`. In a system, write {step}.{key}.")
 
 
-def _check_references(recipe: Recipe, rows: list[Row]) -> None:
+def _check_references(recipe: Recipe, rows: list[RecipeRow]) -> None:
     def require_systems(names: Iterable[str], place: str) -> None:
         # A scale may sweep other values than those that the paper reports, or that a claim names.
         stems = tuple(row.name.partition("=")[0] + "=" for row in rows if row.swept)

@@ -3,23 +3,19 @@
 import gc
 import time
 import traceback
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 
 from filelock import Timeout
 
 from bodeb.studies.costs import duration, estimate_seconds
-from bodeb.studies.plan import Job
-from bodeb.studies.steps import perform
+from bodeb.studies.plan import Job, every_job
+from bodeb.studies.steps import perform, versions
 from bodeb.studies.workspace import Workspace
 from bodeb.support.errors import BodebError
 from bodeb.support.terminal import log
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 _SECONDS_OF_A_LARGE_JOB = 10
-
-
-def every_job(last_jobs: Iterable[Job]) -> list[Job]:
-    return list(dict.fromkeys(job for last in last_jobs for job in last.chain if job.kind != "given"))
 
 
 def share(last_jobs: Sequence[Job], number: int, count: int) -> list[Job]:
@@ -36,7 +32,7 @@ def share(last_jobs: Sequence[Job], number: int, count: int) -> list[Job]:
     return own
 
 
-class Runner:
+class JobRunner:
     def __init__(self, workspace: Workspace, last_jobs: Sequence[Job]) -> None:
         self._workspace, self._last_jobs = workspace, last_jobs
         # What failed before this run is tried again. What fails during it, in any process, is not.
@@ -76,14 +72,16 @@ class Runner:
         self._workspace.begin(job)
         started = time.monotonic()
         try:
-            record = perform(job, self._workspace)
+            source = self._workspace.output(job.needs) if job.needs else None
+            record = perform(job, source, self._workspace.output(job))
         except Exception as error:  # one cell's fault, of whatever kind, must not cost the others their turn
             message = str(error) if isinstance(error, BodebError) else f"{type(error).__name__}: {error}"
             self._workspace.fail(job, message, traceback.format_exc())
             log.warning(f"{job.kind} failed for {job.label}: {message}")
             return
         seconds = time.monotonic() - started
-        self._workspace.finish(job, {"label": job.label, "seconds": round(seconds, 1), **record})
+        record.label, record.seconds, record.versions = job.label, round(seconds, 1), versions()
+        self._workspace.finish(job, record)
         if seconds >= _SECONDS_OF_A_LARGE_JOB:
             log.info(f"That took {duration(seconds)}.")
             gc.collect()  # a network's reference cycles would keep it in memory beside the next one

@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any, TypedDict
 
 from bodeb.studies.costs import TWO_CORES_GFLOPS, duration, estimate_seconds
-from bodeb.studies.plan import make_plans
-from bodeb.studies.recipe import Table
+from bodeb.studies.plan import every_job, make_plans
 from bodeb.studies.recipe_files import bundled, find_recipe
-from bodeb.studies.runner import Runner, every_job, share
+from bodeb.studies.runner import JobRunner, share
 from bodeb.studies.workspace import Workspace
 from bodeb.support.errors import BodebError
 from bodeb.support.terminal import log
@@ -18,13 +18,22 @@ from bodeb.support.terminal import log
 Source = str | os.PathLike[str]
 
 
+class Work(TypedDict):
+    step: str
+    label: str
+    key: str
+    seconds: float
+    """An estimate."""
+    pending: bool
+    """At the start."""
+
+
 @dataclass(frozen=True)
 class Study:
-    work: list[Table]
-    """Each job's `step`, `label`, `key`, estimated `seconds`, and whether it was `pending` at the start."""
-    results: dict[str, Table]
+    work: list[Work]
+    results: dict[str, dict[str, Any]]
     """By recipe, what its `results.json` holds. A recipe that other shards are still working on has none."""
-    failures: list[Table]
+    failures: list[dict[str, str]]
     """The `corpus`, `system`, `step` and `error` of each row that could not be made."""
 
 
@@ -53,7 +62,7 @@ def study(
     pending = {job for last in last_jobs for job in workspace.remaining(last)}
     seconds = {job: estimate_seconds(job, gflops) for job in every_job(last_jobs)}
     work = [
-        {"step": job.kind, "label": job.label, "key": job.key, "seconds": cost, "pending": job in pending}
+        Work(step=job.kind, label=job.label, key=job.key, seconds=cost, pending=job in pending)
         for job, cost in seconds.items()
     ]
     if dry_run:
@@ -62,22 +71,20 @@ def study(
         left = duration(sum(seconds[job] for job in pending))
         log.info(f"{len(pending)} of {len(work)} jobs to do: about {left} at {gflops:g} GFLOP/s.")
 
-    from bodeb.studies.results import (  # matplotlib is slow to import
-        failures_of,
-        is_settled,
-        write_results,
-    )
+    # matplotlib is slow to import
+    from bodeb.studies.results import failures_of, is_settled, write_results
 
-    runner, results, failures = Runner(workspace, last_jobs), {}, []
+    runner, results, failures = JobRunner(workspace, last_jobs), {}, []
     for plan in plans:
         runner.run(set(plan.last_jobs()))
         if is_settled(plan, workspace):
-            results[plan.name] = write_results(plan, workspace, Path(out))
-            failures += results[plan.name]["failures"]
+            written = write_results(plan, workspace, Path(out))
+            results[plan.name] = written.model_dump(mode="json")
+            failures += written.failures
         else:
             failures += failures_of(plan, workspace)
             log.info(f"{plan.name} waits for other shards. The last of them to finish writes its results.")
-    return Study(work, results, failures)
+    return Study(work, results, [asdict(failure) for failure in failures])
 
 
 def _recipe_paths(recipe: Source | Sequence[Source]) -> list[Path]:

@@ -5,7 +5,7 @@ from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelect
 from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.methods import METHODS, baseline_settings_for, settings_for
 from bodeb.replying.calibration.settings import CalibrationSettings
-from bodeb.studies.recipe import Blank, Table, grouped
+from bodeb.studies.recipe import Blank, Toml, grouped
 from bodeb.support.settings import Settings
 from bodeb.training.settings import TrainingSettings
 
@@ -22,14 +22,14 @@ ORDER = ("blank", "train", "convert", "calibrate", "generate")
 _HARDWARE = {"device", "batch_size", "micro_batch_tokens", "activation_checkpointing", "shard"}
 
 
-def effective_settings(step: str, values: Table) -> Table:
+def effective_settings(step: str, values: Toml) -> Toml:
     """A default is left out, whether or not it was written, so that a new setting leaves old work valid."""
     if step in ("train", "convert"):
         return _of_a_model(step, values)
     return _changed(*grouped(values, step, *STEP_SETTINGS[step]))
 
 
-def _of_a_model(step: str, values: Table) -> Table:
+def _of_a_model(step: str, values: Toml) -> Toml:
     own, *others, bayes = grouped(values, step, *STEP_SETTINGS[step], BayesSettings)
     effective = {**_changed(own, settings_for(own.method, bayes)), "method": own.method}
     if step == "convert":
@@ -41,7 +41,7 @@ def _of_a_model(step: str, values: Table) -> Table:
     return effective if METHODS[own.method].from_scratch else {**effective, "base": own.base}
 
 
-def _changed(*groups: Settings | None) -> Table:
+def _changed(*groups: Settings | None) -> Toml:
     dumps = (
         group.model_dump(mode="json", exclude_defaults=True, exclude=_HARDWARE) for group in groups if group
     )

@@ -3,7 +3,6 @@
 import os
 import platform
 import shutil
-from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,8 +10,8 @@ from bodeb import api
 from bodeb.models.folder import CARD
 from bodeb.studies.history import model_record
 from bodeb.studies.plan import Job
-from bodeb.studies.recipe import Blank, Table
-from bodeb.studies.workspace import Workspace
+from bodeb.studies.recipe import Blank
+from bodeb.studies.records import JobRecord
 from bodeb.support.errors import BodebError
 
 _PACKAGES = ("bodeb", "torch", "transformers", "tokenizers", "numpy", "scipy", "sacrebleu")
@@ -22,41 +21,38 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
 
 
-def perform(job: Job, workspace: Workspace) -> Table:
-    """Do the job, and return what is worth keeping after its output is deleted."""
-    source = workspace.output(job.needs) if job.needs else None
-    return {**_STEPS[job.kind](job, source, workspace.output(job)), "versions": versions()}
+def perform(job: Job, source: Path | None, out: Path) -> JobRecord:
+    """`source` is the output of the job that this one needs."""
+    match job.kind, source:
+        case "blank", None:
+            from bodeb.studies.blank import write_blank  # it imports torch, which a dry run does without
 
-
-def _blank(job: Job, _: None, out: Path) -> Table:
-    from bodeb.studies.blank import write_blank
-
-    settings = dict(job.settings)
-    seed = settings.pop("seed")
-    write_blank(job.corpus, Blank(**settings), seed, out)
-    return {}
-
-
-def _train(job: Job, base: Path | None, out: Path) -> Table:
-    # With `overwrite`, an unfinished run still resumes. It starts again only if --out has been moved.
-    if not (out / CARD).exists():
-        api.train(job.corpus, out, overwrite=True, **job.settings | ({"base": str(base)} if base else {}))
-    return model_record(out)
-
-
-def _convert(job: Job, base: Path, out: Path) -> Table:
-    shutil.rmtree(out, ignore_errors=True)
-    api.convert(base, out, **job.settings)
-    return {}
-
-
-def _calibrate(job: Job, model: Path, out: Path) -> Table:
-    """Calibration rewrites a model's card, so it gets its own folder, with links in place of the weights."""
-    if not model.is_dir():
-        raise BodebError(f"{model}: only a model folder can be calibrated. Add convert = {{}} to make one.")
-    shutil.rmtree(out, ignore_errors=True)
-    shutil.copytree(model, out, copy_function=_link_or_copy)
-    return {"calibration": api.calibrate(out, job.corpus, **job.settings)}
+            write_blank(job.corpus, job.read(Blank), job.seed, out)
+        case "train", _:
+            # With `overwrite`, an unfinished run still resumes. It starts again only if --out has been moved.
+            if not (out / CARD).exists():
+                api.train(
+                    job.corpus, out, overwrite=True, **job.flags | ({"base": str(source)} if source else {})
+                )
+            return model_record(out)
+        case "convert", Path():
+            shutil.rmtree(out, ignore_errors=True)
+            api.convert(source, out, **job.flags)
+        case "calibrate", Path():
+            if not source.is_dir():
+                raise BodebError(
+                    f"{source}: only a model folder can be calibrated. Add convert = {{}} to make one."
+                )
+            # Calibration rewrites a model's card, so it gets its own folder, with links in place of the weights.
+            shutil.rmtree(out, ignore_errors=True)
+            shutil.copytree(source, out, copy_function=_link_or_copy)
+            return JobRecord(calibration=api.calibrate(out, job.corpus, **job.flags))
+        case "generate", Path():
+            api.generate(source, job.corpus, out, **{"split": "test", **job.flags})
+        case "score", Path():  # this also fills the cache of the judges' outputs, from which tables are made
+            scores = api.evaluate(source, **job.flags)
+            return JobRecord(metrics=scores.metrics, signature=scores.signature)
+    return JobRecord()
 
 
 def _link_or_copy(source: str, target: str) -> None:
@@ -64,24 +60,3 @@ def _link_or_copy(source: str, target: str) -> None:
         os.link(source, target)
     except OSError:
         shutil.copyfile(source, target)
-
-
-def _generate(job: Job, model: Path, out: Path) -> Table:
-    api.generate(model, job.corpus, out, **{"split": "test", **job.settings})
-    return {}
-
-
-def _score(job: Job, replies: Path, _: Path) -> Table:
-    """This also fills the cache of the judges' outputs, from which the tables are then made."""
-    scores = api.evaluate(replies, **job.settings)
-    return {"metrics": scores.metrics, "signature": scores.signature}
-
-
-_STEPS: dict[str, Callable[..., Table]] = {
-    "blank": _blank,
-    "train": _train,
-    "convert": _convert,
-    "calibrate": _calibrate,
-    "generate": _generate,
-    "score": _score,
-}

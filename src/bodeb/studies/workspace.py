@@ -6,25 +6,14 @@ KEY.failed.json  why its latest attempt failed
 locks/KEY        held while it runs, and freed by the system if the process dies
 """
 
-import json
 import uuid
 from pathlib import Path
 
 from filelock import FileLock
 
 from bodeb.studies.plan import Job
-from bodeb.studies.recipe import Table
+from bodeb.studies.records import FailedAttempt, JobRecord, read_record, write_record
 from bodeb.support.errors import BodebError
-from bodeb.support.files import write_text
-
-
-def read_record(path: Path) -> Table | None:
-    """A damaged record is as good as none: the work is done again."""
-    try:
-        record = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-    return record if isinstance(record, dict) else None
 
 
 class Workspace:
@@ -35,14 +24,17 @@ class Workspace:
 
     def output(self, job: Job) -> Path:
         if job.kind == "given":
-            return Path(job.settings["model"])
+            return Path(job.flags["model"])
         return self.folder / (f"{job.key}.jsonl" if job.kind == "generate" else job.key)
 
-    def record(self, job: Job) -> Table | None:
-        return read_record(self.folder / f"{job.key}.done.json")
+    def _note(self, job: Job, ending: str) -> Path:
+        return self.folder / f"{job.key}.{ending}.json"
 
-    def failure(self, job: Job) -> Table | None:
-        return read_record(self.folder / f"{job.key}.failed.json")
+    def record(self, job: Job) -> JobRecord | None:
+        return read_record(self._note(job, "done"), JobRecord)
+
+    def failure(self, job: Job) -> FailedAttempt | None:
+        return read_record(self._note(job, "failed"), FailedAttempt)
 
     def remaining(self, job: Job) -> list[Job]:
         """The jobs still to run for this one's sake, in order. A model may be deleted once it has replied."""
@@ -60,11 +52,12 @@ class Workspace:
     def begin(self, job: Job) -> None:
         """The record of an output that was deleted must not vouch for a half-made successor."""
         for ending in ("done", "failed"):
-            (self.folder / f"{job.key}.{ending}.json").unlink(missing_ok=True)
+            self._note(job, ending).unlink(missing_ok=True)
 
-    def finish(self, job: Job, record: Table) -> None:
-        write_text(self.folder / f"{job.key}.done.json", json.dumps(record, indent=2) + "\n")
+    def finish(self, job: Job, record: JobRecord) -> None:
+        write_record(self._note(job, "done"), record)
 
     def fail(self, job: Job, error: str, trace: str) -> None:
-        record = {"error": error, "attempt": uuid.uuid4().hex, "traceback": trace}
-        write_text(self.folder / f"{job.key}.failed.json", json.dumps(record, indent=2) + "\n")
+        write_record(
+            self._note(job, "failed"), FailedAttempt(error=error, attempt=uuid.uuid4().hex, traceback=trace)
+        )

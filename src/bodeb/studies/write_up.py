@@ -1,6 +1,7 @@
 """A study's results, and its sample replies, as Markdown."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -8,31 +9,27 @@ import numpy as np
 from bodeb.scoring.catalog import METRICS
 from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.comparison.tables import markdown_rows, markdown_text
-from bodeb.studies.gathering import top_k_search
-from bodeb.studies.recipe import Table
+from bodeb.studies.claims import ClaimVerdict, Finding
+from bodeb.studies.document import Results
+from bodeb.studies.history import Plateau
 
 
-def results(document: Table, tables: Mapping[str, Comparison], plots: Mapping[str, Path]) -> str:
-    scale = f" at `{document['scale']}` scale" if document["scale"] else ""
-    source = f", after {markdown_text(document['paper'])}" if document["paper"] else ""
+def results(document: Results, tables: Mapping[str, Comparison], plots: Mapping[str, Path]) -> str:
+    scale = f" at `{document.scale}` scale" if document.scale else ""
+    source = f", after {markdown_text(document.paper)}" if document.paper else ""
     parts = [
-        f"# {markdown_text(document['title'] or document['recipe'])}",
-        f"The recipe {markdown_text(document['recipe'])}{scale}{source}. {markdown_text(document['note'] or '')}",
-        *_failures(document["failures"]),
-        *_claims(document["claims"]),
+        f"# {markdown_text(document.title or document.recipe)}",
+        f"The recipe {markdown_text(document.recipe)}{scale}{source}. {markdown_text(document.note or '')}",
+        *_section("Failures", ["Corpus", "System", "Step", "Error"], map(astuple, document.failures)),
+        *_claims(document.claims),
     ]
     for name, comparison in tables.items():
         parts += [f"## Scores on {markdown_text(name)}", comparison.render("markdown")]
     parts += _models(document)
     if plots:
         parts += ["## Plots", *(f"![{markdown_text(title)}]({path.name})" for title, path in plots.items())]
-    if document["not_run"]:
-        parts += ["## In the paper, and not run here"]
-        parts += [
-            _table(
-                ["Corpus", "Systems"], ([name, ", ".join(rows)] for name, rows in document["not_run"].items())
-            )
-        ]
+    not_run = ([name, ", ".join(rows)] for name, rows in document.not_run.items())
+    parts += _section("In the paper, and not run here", ["Corpus", "Systems"], not_run)
     return _joined([*parts, *_record(document)])
 
 
@@ -62,29 +59,27 @@ def _table(header: list[str], rows: Iterable[Iterable[str]]) -> str:
     return markdown_rows([header, [":--"] * len(header), *(map(markdown_text, row) for row in rows)])
 
 
-def _failures(failures: list[Table]) -> Iterator[str]:
-    if failures:
-        yield "## Failures"
-        yield _table(["Corpus", "System", "Step", "Error"], (each.values() for each in failures))
+def _section(title: str, header: list[str], rows: Iterable[Iterable[str]]) -> list[str]:
+    """Nothing, if there are no rows."""
+    listed = list(rows)
+    return [f"## {title}", _table(header, listed)] if listed else []
 
 
-def _claims(verdicts: list[Table]) -> Iterator[str]:
-    if not verdicts:
-        return
-    yield "## Claims"
+def _claims(verdicts: list[ClaimVerdict]) -> Iterator[str]:
     alike: dict[tuple[str, ...], list[str]] = {}
     for verdict in verdicts:
-        why = " ".join([verdict["reason"], *verdict["caveats"]])
-        alike.setdefault((verdict["says"], verdict["verdict"], why), []).append(verdict["table"])
-    yield _table(
+        why = " ".join([verdict.reason, *verdict.caveats])
+        alike.setdefault((verdict.says, verdict.verdict, why), []).append(verdict.table)
+    yield from _section(
+        "Claims",
         ["Claim", "On", "Verdict", "Why"],
         ([says, ", ".join(tables), *rest] for (says, *rest), tables in alike.items()),
     )
     measured: dict[str, list[list[str]]] = {}
     for verdict in verdicts:
-        for finding in verdict["findings"]:
-            if finding["outcome"] != "not measured":
-                measured.setdefault(verdict["says"], []).append([verdict["table"], *_finding(finding)])
+        for finding in verdict.findings:
+            if finding.outcome != "not measured":
+                measured.setdefault(verdict.says, []).append([verdict.table, *_finding(finding)])
     for says, rows in measured.items():
         yield f"### {markdown_text(says)}"
         yield _table(
@@ -92,92 +87,66 @@ def _claims(verdicts: list[Table]) -> Iterator[str]:
         )
 
 
-def _finding(finding: Table) -> list[str]:
-    metric = METRICS.get(finding["metric"])
+def _finding(finding: Finding) -> list[str]:
+    metric = METRICS.get(finding.metric)
 
-    def signed(key: str) -> str:
-        return "-" if finding[key] is None else f"{finding[key]:+z.{metric.digits + 1 if metric else 2}f}"
+    def signed(value: float | None) -> str:
+        return "-" if value is None else f"{value:+z.{metric.digits + 1 if metric else 2}f}"
 
-    asserted = [finding["system"], finding["relation"].replace("-", " "), finding["than"], finding["remark"]]
+    asserted = [finding.system, finding.relation.replace("-", " "), finding.than, finding.remark]
     return [
-        metric.label if metric else finding["metric"],
+        metric.label if metric else finding.metric,
         " ".join(filter(None, asserted)),
-        signed("difference"),
-        "-" if finding["low"] is None else f"{signed('low')} to {signed('high')}",
-        "-" if finding["published"] is None else f"{finding['published']:+g}",
-        finding["outcome"] + ("" if finding["decides"] else " (decides nothing)"),
+        signed(finding.difference),
+        "-" if finding.low is None else f"{signed(finding.low)} to {signed(finding.high)}",
+        "-" if finding.published is None else f"{finding.published:+g}",
+        finding.outcome + ("" if finding.decides else " (decides nothing)"),
     ]
 
 
-def _models(document: Table) -> Iterator[str]:
-    listed = [
-        (corpus, name, system, model)
-        for corpus, systems in document["systems"].items()
-        for name, system in systems.items()
-        for model in system["seeds"]
-    ]
-    if not listed:
+def _models(document: Results) -> Iterator[str]:
+    models, searches = [], []
+    for corpus, systems in document.systems.items():
+        for name, system in systems.items():
+            for model in system.seeds:
+                row, paper = [corpus, name, str(model.seed)], system.published.get("top_k")
+                models.append(
+                    [*row, ". ".join(filter(None, [model.made, system.note])), *_plateau(model.plateau)]
+                )
+                if search := model.top_k_search:
+                    searches.append([*row, str(search.chosen.top_k), "-" if paper is None else f"{paper:g}"])
+    if not models:
         return
-    yield "## Models"
-    yield _table(
-        ["Corpus", "System", "Seed", "Made as", "Tokens", "Epochs", "Perplexity", "Late gain", "Plateau"],
-        (
-            [corpus, name, str(model["seed"]), _made(system, model), *_plateau(model["plateau"])]
-            for corpus, name, system, model in listed
-        ),
+    which = ["Corpus", "System", "Seed"]
+    yield from _section(
+        "Models", [*which, "Made as", "Tokens", "Epochs", "Perplexity", "Late gain", "Plateau"], models
     )
     yield (
         "Perplexity is the best on validation data, before any noise was added, and compares only within one "
         "vocabulary. Late gain is how far the second half of training lowered it. A plateau is a late gain of at "
-        f"most {document['plateau']:.0%} after a whole epoch, or a run that went on until it was level."
+        f"most {document.plateau:.0%} after a whole epoch, or a run that went on until it was level."
     )
-    searched = [
-        [
-            corpus,
-            name,
-            str(model["seed"]),
-            str(search["chosen"]["top_k"]),
-            "-" if paper is None else f"{paper:g}",
-        ]
-        for corpus, name, system, model in listed
-        for search, paper in [(top_k_search(model), system["published"].get("top_k"))]
-        if search
-    ]
-    if searched:
-        yield "## The top-k with the best validation BLEU-2"
-        yield _table(["Corpus", "System", "Seed", "k", "Paper's k"], searched)
+    yield from _section("The top-k with the best validation BLEU-2", [*which, "k", "Paper's k"], searches)
 
 
-def _made(system: Table, model: Table) -> str:
-    return ". ".join(filter(None, [model["made"], system["note"]]))
-
-
-def _plateau(plateau: Table | None) -> list[str]:
+def _plateau(plateau: Plateau | None) -> list[str]:
     if plateau is None:
         return ["-", "-", "-", "-", "unknown"]
     return [
-        f"{plateau['tokens']:,}",
-        f"{plateau['epochs']:.2f}",
-        f"{plateau['perplexity']:.2f}",
-        "-" if plateau["late_gain"] is None else f"{plateau['late_gain']:.1%}",
-        "reached" if plateau["reached"] else "not reached",
+        f"{plateau.tokens:,}",
+        f"{plateau.epochs:.2f}",
+        f"{plateau.perplexity:.2f}",
+        "-" if plateau.late_gain is None else f"{plateau.late_gain:.1%}",
+        "reached" if plateau.reached else "not reached",
     ]
 
 
-def _record(document: Table) -> Iterator[str]:
-    yield "## Record"
-    yield _table(
-        ["Corpus", "Dialogues", "Read from", "Fingerprint"],
-        (
-            [
-                name,
-                ", ".join(f"{count:,} {split}" for split, count in corpus["dialogues"].items()),
-                corpus["source"],
-                corpus["fingerprint"][:16],
-            ]
-            for name, corpus in document["corpora"].items()
-        ),
-    )
-    versions = ", ".join(f"{package} {' and '.join(used)}" for package, used in document["versions"].items())
-    seeds = ", ".join(map(str, document["seeds"]))
+def _record(document: Results) -> Iterator[str]:
+    corpora = []
+    for name, corpus in document.corpora.items():
+        dialogues = ", ".join(f"{count:,} {split}" for split, count in corpus.dialogues.items())
+        corpora.append([name, dialogues, corpus.source, corpus.fingerprint[:16]])
+    yield from _section("Record", ["Corpus", "Dialogues", "Read from", "Fingerprint"], corpora)
+    versions = ", ".join(f"{package} {' and '.join(used)}" for package, used in document.versions.items())
+    seeds = ", ".join(map(str, document.seeds))
     yield f"Seeds: {seeds}. Versions: {versions}. `results.json` has every setting and signature."

@@ -1,81 +1,188 @@
-"""How well each score agrees with people, and the fit behind `coherence`.
+"""How well `coherence` agrees with people on sets that had no part in its fit, and the fit itself.
 
-    python benchmarks/judge_agreement.py RATINGS.jsonl
+    python benchmarks/judge_agreement.py grade.jsonl zhao.jsonl usr_topical.jsonl [--write FILE]
 
-Each line holds `corpus`, `context`, `response` and a list of `ratings`, as for the GRADE data (Huang et al.
-2020). The first run takes about 12 minutes on one core; later ones come from the score cache.
+Each line holds `corpus`, `context`, `response` and a list of `ratings`. A set is one file's corpus. Each set is held
+out in turn. The others choose a design, by holding out each of themselves in turn, and then fit it.
+The first run takes about ten minutes on one core; later ones come from the score cache.
 """
 
 import argparse
+import json
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import spearmanr
+from scipy.special import expit
+from scipy.stats import rankdata
 
-from bodeb.scoring.evaluate import evaluate
 from bodeb.scoring.metrics import coherence
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import read_replies
 
-SCORES = ["length", "ue", "similarity", "pmi", "sense", "originality", "coherence"]
 # A logistic curve of a normal variable with this spread is nearly uniform, like a percentile.
 LOGIT_SPREAD = 1.7
+WELL_RATED = 0.5
+"""In standard deviations above the set's mean. These replies stand for what people's own do."""
+FAULTS = ("reuse", "repeats", "surprise")
 
 
-def fit(inputs: np.ndarray, ratings: np.ndarray, corpus: np.ndarray) -> tuple[float, np.ndarray]:
-    """The bias and weights. Each standardised signal is weighted by its correlation with the ratings.
+class Design(NamedTuple):
+    """Weights are for standardised signals, and limits are quantiles among the well-rated replies."""
 
-    With so few corpora, least squares learns one corpus's quirks; this is its heavily shrunk limit.
-    """
-    agreement = [
-        [spearmanr(signal, ratings[corpus == name]).statistic for signal in inputs[corpus == name].T]
-        for name in np.unique(corpus)
-    ]
-    weights = np.maximum(np.mean(agreement, axis=0), 0) / inputs.std(axis=0)
-    weights *= LOGIT_SPREAD / (inputs @ weights).std()
-    return -float((inputs @ weights).mean()), weights
+    ridge: float
+    probe: float
+    sense: float
+    pmi: str
+    cap: float
+    tolerance: float
+    fault: float
+
+
+# None is without caps or faults: the ratings hold too few gamed replies to ask for them.
+DESIGNS = [
+    Design(*each)
+    for each in product(
+        (1000, 3000), (0, 1, 2), (0, 0.5), ("pmi", "new_pmi"), (0.5, 0.75), (0.8, 0.9), (0.5, 1)
+    )
+]
+
+
+def first_version(signals: coherence.Signals) -> np.ndarray:
+    """The relevance of `coherence:v=1`."""
+    return expit(
+        -1.9 + 1.23 * np.arcsinh(signals["pmi"]) + 0.56 * signals["sense"] + 3.92 * signals["similarity"]
+    )
+
+
+def spearman(one: np.ndarray, other: np.ndarray) -> float:
+    return np.corrcoef(rankdata(one), rankdata(other))[0, 1]
+
+
+class Ratings:
+    def __init__(self, paths: list[Path], options: ScoreOptions) -> None:
+        rated = [(path, reply) for path in paths for reply in read_replies(path)]
+        replies = [reply for _, reply in rated]
+        self.set = np.array([f"{path.stem} {reply.extra['corpus']}" for path, reply in rated])
+        self.sets = tuple(dict.fromkeys(self.set.tolist()))
+        self.signals, _ = coherence.signals_of(replies, options)
+        self.originality = np.array([coherence.originality_of(reply) for reply in replies])
+        self.rating = np.array([np.mean(reply.extra["ratings"]) for reply in replies])
+        for name in self.sets:
+            own = self.rating[self.set == name]
+            self.rating[self.set == name] = (own - own.mean()) / own.std()
+        self.probe, self.seen = cache(self._probe), cache(self._seen)
+
+    def _probe(self, sets: tuple[str, ...], ridge: float) -> np.ndarray:
+        """A ridge regression from each half of the states to the ratings, within sets. The halves count equally."""
+        rows = [(self.set == name) & (self.originality == 1) for name in sets]
+        states = np.vstack(
+            [self.signals["states"][each] - self.signals["states"][each].mean(0) for each in rows]
+        )
+        ratings = np.concatenate([self.rating[each] for each in rows])
+        halves = []
+        for half in np.hsplit(states, 2):
+            scaled = (half / half.std(0)).astype(np.float32)
+            weights = np.linalg.solve(scaled.T @ scaled + ridge * np.eye(half.shape[1]), scaled.T @ ratings)
+            halves.append(weights / half.std(0) / (scaled @ weights).std())
+        return np.concatenate(halves)
+
+    def _seen(self, sets: tuple[str, ...], ridge: float) -> tuple[coherence.Signals, np.ndarray]:
+        """The signals of these sets' ordinary replies, and which of those are well rated."""
+        rows = np.isin(self.set, sets) & (self.originality == 1)
+        signals = self.of(rows)
+        signals["probe"] = signals.pop("states") @ self.probe(sets, ridge)
+        return signals, self.rating[rows] > WELL_RATED
+
+    def of(self, rows: np.ndarray) -> coherence.Signals:
+        return {name: values[rows] for name, values in self.signals.items()}
+
+    def fit(self, design: Design, sets: tuple[str, ...]) -> dict:
+        signals, good = self.seen(sets, design.ridge)
+        terms = {}
+        for name, weight in {
+            "probe": design.probe,
+            "sense": design.sense,
+            design.pmi: 1,
+            "similarity": 1,
+        }.items():
+            high = (
+                np.quantile(signals[name][good], design.cap) if name in (design.pmi, "similarity") else None
+            )
+            terms[name] = (weight / np.clip(signals[name], None, high).std(), None, high)
+        for name in FAULTS:
+            terms[name] = (
+                -design.fault / signals[name].std(),
+                np.quantile(signals[name][good], design.tolerance),
+                None,
+            )
+        total = sum(weight * np.clip(signals[name], low, high) for name, (weight, low, high) in terms.items())
+        scale = LOGIT_SPREAD / total.std()
+        return {
+            "bias": -scale * total.mean(),
+            "terms": {name: (scale * weight, *limits) for name, (weight, *limits) in terms.items() if weight},
+            "probe": self.probe(sets, design.ridge),
+        }
+
+    def choose(self, sets: tuple[str, ...]) -> Design:
+        merits = np.zeros(len(DESIGNS))
+        for name in sets:
+            rows, rest = self.set == name, tuple(each for each in sets if each != name)
+            signals = self.of(rows)
+            scores = (coherence.relevance(signals, self.fit(design, rest)) for design in DESIGNS)
+            merits += [spearman(self.originality[rows] * each, self.rating[rows]) for each in scores]
+        return DESIGNS[merits.argmax()]
+
+    def agreement(self, score: np.ndarray, rows: np.ndarray) -> list[float]:
+        each = (rows[self.set[rows] == name] for name in self.sets)
+        return [spearman(score[some], self.rating[some]) for some in each]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("ratings")
-    replies = read_replies(parser.parse_args().ratings)
-    ratings = np.array([np.mean(reply.extra["ratings"]) for reply in replies])
-    corpus = np.array([reply.extra["corpus"] for reply in replies])
-    corpora = list(dict.fromkeys(corpus))
+    parser.add_argument("ratings", type=Path, nargs="+")
+    parser.add_argument("--write", type=Path, help="where to put the fit on every set, as coherence.json")
+    parser.add_argument("--judge-dtype", default="float32")
+    arguments = parser.parse_args()
+    rated = Ratings(arguments.ratings, ScoreOptions(judge_dtype=arguments.judge_dtype))
 
-    def correlations(score: np.ndarray, rows: np.ndarray) -> list[float]:
-        each = (rows[corpus[rows] == name] for name in corpora)
-        return [spearmanr(score[some], ratings[some], nan_policy="omit").statistic for some in each]
+    design = rated.choose(rated.sets)
+    fit = rated.fit(design, rated.sets)
+    print(f"On every set: {design}\nbias {fit['bias']:.3f}, terms {json.dumps(fit['terms'])}", flush=True)
+    if arguments.write:
+        rounded = json.loads(
+            json.dumps(fit, default=list), parse_float=lambda text: float(f"{float(text):.5g}")
+        )
+        arguments.write.write_text(json.dumps(rounded) + "\n")
 
-    def report(label: str, score: np.ndarray) -> None:
-        found = correlations(score, np.arange(len(replies)))
+    held_out = rated.originality.copy()
+    for name in rated.sets:
+        rest = tuple(each for each in rated.sets if each != name)
+        design = rated.choose(rest)
+        print(f"Without {name}: {design}", flush=True)
+        held_out[rated.set == name] *= coherence.relevance(
+            rated.of(rated.set == name), rated.fit(design, rest)
+        )
+
+    before = rated.originality * first_version(rated.signals)
+    scores = {"held out": held_out, "v=1": before} | {
+        name: rated.signals[name] for name in ("pmi", "sense", "similarity")
+    }
+    print(f"\n| Score | {' | '.join(rated.sets)} | Mean |\n|:--|{'--:|' * (len(rated.sets) + 1)}")
+    for label, score in scores.items():
+        found = rated.agreement(score, np.arange(len(score)))
         print(f"| {label} | " + " | ".join(f"{value:.3f}" for value in [*found, np.mean(found)]) + " |")
-
-    print(f"| Score | {' | '.join(corpora)} | Mean |\n|:--|{'--:|' * (len(corpora) + 1)}")
-    per_reply = evaluate(replies, SCORES).per_reply
-    scores = {name: np.array([row[name] for row in per_reply], dtype=float) for name in SCORES}
-    for name, score in scores.items():
-        report(f"`{name}`", score)
-
-    inputs, _ = coherence.features(replies, ScoreOptions())
-    ordinary = scores["originality"] == 1
-    held_out = np.empty(len(replies))
-    for name in corpora:
-        seen = ordinary & (corpus != name)
-        coefficients = fit(inputs[seen], ratings[seen], corpus[seen])
-        held_out[corpus == name] = coherence.relevance(inputs[corpus == name], *coefficients)
-    report("left out of the fit, without `originality`", held_out)
-    held_out *= scores["originality"]
-    report("`coherence`, each corpus left out of the fit", held_out)
-
-    random = np.random.default_rng(0)
-    means = [np.mean(correlations(held_out, random.choice(len(replies), len(replies)))) for _ in range(1000)]
-    print(
-        "\n95% bootstrap interval of that mean: {:.3f} to {:.3f}".format(*np.percentile(means, [2.5, 97.5]))
+    resamples = np.random.default_rng(0).integers(len(before), size=(500, len(before)))
+    ours, theirs = (
+        np.array([np.mean(rated.agreement(score, rows)) for rows in resamples])
+        for score in (held_out, before)
     )
-    bias, weights = fit(inputs[ordinary], ratings[ordinary], corpus[ordinary])
-    print(f"Fitted on every corpus: BIAS = {bias:.2f}, WEIGHTS = {tuple(weights.round(2).tolist())}")
-    print(f"In {coherence.__name__}: BIAS = {coherence.BIAS}, WEIGHTS = {coherence.WEIGHTS}")
+    for label, means in (("the held-out mean", ours), ("its gain over v=1", ours - theirs)):
+        print(
+            "95% bootstrap interval of {}: {:.3f} to {:.3f}".format(label, *np.percentile(means, [2.5, 97.5]))
+        )
 
 
 if __name__ == "__main__":

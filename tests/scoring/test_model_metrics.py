@@ -9,6 +9,7 @@ from tiny import NLI_LABELS
 
 from bodeb.scoring import judges, networks
 from bodeb.scoring.evaluate import evaluate
+from bodeb.scoring.exchange import Exchange, tidy
 from bodeb.scoring.metrics import coherence
 from bodeb.scoring.metrics.entailment import sentences
 from bodeb.scoring.options import ScoreOptions
@@ -83,11 +84,11 @@ def test_batched_likelihood_equals_the_models_own_loss(base):
     plain = transformers.AutoModelForCausalLM.from_pretrained(base("gpt2"))
     pairs = list(zip(TEXTS[::-1], TEXTS[:3], strict=False))
     found = judges.LanguageModel(base("gpt2"), ScoreOptions(cache=False)).log_likelihoods(pairs)
-    for (prefix, continuation), total, count in zip(pairs, *found, strict=True):
+    for (prefix, continuation), tokens in zip(pairs, found, strict=True):
         start = [tokenizer.eos_token_id, *tokenizer.encode(prefix, add_special_tokens=False)]
         rest = tokenizer.encode(continuation, add_special_tokens=False)
         loss = plain(torch.tensor([start + rest]), labels=torch.tensor([[-100] * len(start) + rest])).loss
-        assert (total, count) == pytest.approx((-loss.item() * len(rest), len(rest)), rel=1e-4)
+        assert (tokens.sum(), len(tokens)) == pytest.approx((-loss.item() * len(rest), len(rest)), rel=1e-4)
 
 
 def test_bfloat16_likelihoods_survive_logits_far_from_zero(base, tmp_path):
@@ -99,11 +100,12 @@ def test_bfloat16_likelihoods_survive_logits_far_from_zero(base, tmp_path):
     plain.save_pretrained(tmp_path)
     transformers.AutoTokenizer.from_pretrained(base("gpt2")).save_pretrained(tmp_path)
     pairs = list(zip(TEXTS[::-1], TEXTS[:3], strict=False))
-    (wide, counts), (narrow, _) = (
+    wide, narrow = (
         judges.LanguageModel(str(tmp_path), ScoreOptions(judge_dtype=name)).log_likelihoods(pairs)
         for name in ("float32", "bfloat16")
     )
-    assert 0 < (np.abs(wide - narrow) / counts).max() < 0.1  # and so neither came from the other's cache
+    moved = [abs((one - other).mean()) for one, other in zip(wide, narrow, strict=True)]
+    assert 0 < max(moved) < 0.1  # and so neither came from the other's cache
 
 
 def test_the_signature_names_the_arithmetic(scorer):
@@ -146,16 +148,41 @@ def test_vendi_runs_from_one_to_the_number_of_draws(scorer, monkeypatch):
     assert found == pytest.approx([1, 3, math.exp(-(2 * math.log(2 / 3) + math.log(1 / 3)) / 3)])
 
 
-def test_coherence_is_its_documented_formula_at_any_batch_size(tiny_judge):
+def test_coherence_is_the_same_at_any_batch_size(tiny_judge):
     texts = [*TEXTS, "Tea, tea, tea, tea, tea.", "Would you like tea?", "I would, I would, I do like it."]
     replies = [Reply(("Hello.", "Would you like tea?"), text) for text in texts]
-    names = ["coherence", "pmi", "sense", "similarity", "originality"]
-    alone = evaluate(replies, names, ScoreOptions(cache=False, batch_tokens=1)).per_reply
-    for row, batched in zip(alone, column(replies, "coherence", cache=False), strict=True):
-        inputs = [math.asinh(row["pmi"]), row["sense"], row["similarity"]]
-        expected = row["originality"] / (1 + math.exp(-coherence.BIAS - np.dot(coherence.WEIGHTS, inputs)))
-        assert batched == pytest.approx(expected, abs=1e-4)
+    alone = evaluate(
+        replies, ["coherence", "originality"], ScoreOptions(cache=False, batch_tokens=1)
+    ).per_reply
+    assert column(replies, "coherence", cache=False) == pytest.approx(
+        [row["coherence"] for row in alone], abs=1e-4
+    )
     assert [row["originality"] for row in alone] == pytest.approx([1, 1, 1, 0, 0, 0, (0.5 - 2 / 7) / 0.4])
+    assert [row["coherence"] > 0 for row in alone] == [row["originality"] > 0 for row in alone]
+
+
+def test_relevance_is_its_documented_formula():
+    fit = {
+        "bias": -1,
+        "terms": {"similarity": (2, None, 0.5), "reuse": (-4, 0.25, None), "probe": (1, None, None)},
+    }
+    signals = {"similarity": np.array([0.1, 0.9]), "reuse": np.array([0, 0.5]), "states": np.eye(2)}
+    logits = np.array([-1 + 0.2 - 1 + 3, -1 + 1 - 2 + 0.5])
+    assert coherence.relevance(signals, fit | {"probe": [3, 0.5]}) == pytest.approx(1 / (1 + np.exp(-logits)))
+
+
+def test_closeness_to_the_context_earns_nothing_past_its_cap():
+    signals = dict.fromkeys(["sense", "surprise", "reuse", "repeats"], np.zeros(2))
+    signals |= {"pmi": np.array([9, 90]), "new_pmi": np.array([9, 90]), "similarity": np.array([0.7, 1])}
+    high, higher = coherence.relevance(signals | {"states": np.zeros((2, 1536))}, coherence.fitted())
+    assert high == higher < 1
+
+
+def test_reuse_and_repeats_count_content_words_by_their_stems():
+    exchange = Exchange.of(Reply(("Can I park here?",), "No, you get ticketed in parking ticketing tickets."))
+    content = 6  # no, get, ticketed, parking, ticketing, tickets
+    assert (exchange.reuse(), exchange.repeats()) == (1 / (content + 2), 2 / (content + 2))
+    assert "".join(exchange.reply[at] for at in sorted(exchange.reused_letters())) == "parking"
 
 
 def test_coherence_with_nothing_for_the_models_to_do(tiny_judge):
@@ -171,7 +198,7 @@ def test_coherence_with_nothing_for_the_models_to_do(tiny_judge):
     ],
 )
 def test_the_judge_reads_cased_and_tokenised_text_alike(text):
-    assert coherence.tidy(text) == coherence.tidy("I'll see John at the well-known café, OK? Don't be late.")
+    assert tidy(text) == tidy("I'll see John at the well-known café, OK? Don't be late.")
 
 
 def test_the_real_judge_prefers_the_reply_that_follows():
@@ -184,6 +211,8 @@ def test_the_real_judge_prefers_the_reply_that_follows():
         "I don't know.",
         "My printer has run out of ink.",
         "so long " * 900,
+        "Well, for tonight many, how people certainly, like a table, of course.",
+        "Tonight you get tabled in people tabling tables.",
     ]
     good, *bad = column([Reply(context, text) for text in texts], "coherence")
     assert good > max(bad)

@@ -37,7 +37,7 @@ def evaluate(
         JSON Lines or a table with `context`, `response` and `reference`, or text with one reply a line.
     metrics
         Names with commas between, such as `dist2,coherence`, or a set. `words` is every metric that needs no
-        model. `default` adds `coherence` and `ue`, which download models on first use. `all` adds the
+        model. `default` adds `coherence` and others that download models on first use. `all` adds the
         signals behind `coherence`.
     as_json
         Print JSON instead of a table.

@@ -43,8 +43,8 @@ _POSITIVE = (0, float("inf"))
 _ANY = (-float("inf"), float("inf"))
 
 
-def _signal(label: str, meaning: str, signal: coherence.Signal) -> Metric:
-    measure = partial(coherence.signal_alone, signal=signal)
+def _signal(label: str, meaning: str, read: coherence.Reader) -> Metric:
+    measure = partial(coherence.signal_alone, read=read, name=label.lower())
     return Metric(label, meaning, measure, needs="contexts", uses_model=True, by_default=False, bounds=_ANY)
 
 
@@ -91,9 +91,9 @@ METRICS = {
                                variety.distinct_answers, needs="draws", uses_model=True, bounds=_POSITIVE, digits=2),
     "distinct_right": Metric("Distinct right", "different listed answers among a context's draws",
                              answers.distinct_right, needs="draws", bounds=_POSITIVE, digits=2),
-    "pmi": _signal("PMI", "how much likelier the context makes the reply", coherence.pmi),
-    "sense": _signal("Sense", "log-odds that a model says the reply makes sense", coherence.sense),
-    "similarity": _signal("Similarity", "embedding cosine with the last turns", coherence.similarity),
+    "pmi": _signal("PMI", "how much likelier the context makes the reply", coherence.likelihoods),
+    "sense": _signal("Sense", "log-odds that a model says the reply makes sense", coherence.verdicts),
+    "similarity": _signal("Similarity", "embedding cosine with the last turns", coherence.cosines),
     "reference_similarity": Metric("Reference similarity", "embedding cosine with the closest reference",
                                    meaning.reference_similarity, needs="references", uses_model=True,
                                    by_default=False, bounds=_ANY),

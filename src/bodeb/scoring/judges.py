@@ -13,11 +13,22 @@ from bodeb.scoring.output_cache import Texts
 
 class LanguageModel(Network):
     _auto_class = "AutoModelForCausalLM"
+    _outputs = "/tokens"
 
-    def log_likelihoods(self, pairs: Sequence[tuple[str, str]]) -> tuple[Values, Values]:
-        """For each pair: log p(continuation | prefix), and how many tokens that sums over."""
-        totals, counts = np.reshape(self._run(pairs), (-1, 2)).T
-        return totals, counts
+    def log_likelihoods(self, pairs: Sequence[tuple[str, str]]) -> list[Values]:
+        """For each pair of a prefix and its continuation, the log-probability of each token of the latter."""
+        return self._run(pairs)
+
+    def token_ends(self, continuation: str) -> list[int]:
+        """Where in the text each of those tokens ends."""
+        found = self._tokenizer(
+            continuation,
+            add_special_tokens=False,
+            split_special_tokens=True,
+            return_offsets_mapping=True,
+            verbose=False,
+        )
+        return [end for _, end in found.offset_mapping[: self._max_tokens]]
 
     def _encode(self, texts: Texts) -> Encoded:
         prefix, continuation = (self._ids(text) for text in texts)
@@ -30,25 +41,28 @@ class LanguageModel(Network):
             "scored": [0] * (len(prefix) - 1) + [1] * len(continuation),
         }
 
-    def _forward(self, batch: Batch) -> torch.Tensor:
+    def _forward(self, batch: Batch) -> Sequence[torch.Tensor]:
         # Padding is on the right, where causal attention never looks, so no mask is needed.
         hidden = self._model.base_model(batch["input_ids"], use_cache=False).last_hidden_state
         scored = batch["scored"].bool()
         logits = self._model.get_output_embeddings()(hidden[scored])  # the head is a third of the work
-        log_probabilities = hidden.new_zeros(scored.shape)
-        log_probabilities[scored] = -torch.nn.functional.cross_entropy(
-            logits, batch["targets"][scored], reduction="none"
-        )
-        return torch.stack([log_probabilities.sum(dim=1), scored.sum(dim=1)], dim=1)
+        losses = torch.nn.functional.cross_entropy(logits, batch["targets"][scored], reduction="none")
+        return (-losses).split(scored.sum(dim=1).tolist())
 
 
 class YesNoModel(Network):
     """An instruction-tuned encoder-decoder, read at the first token of its answer."""
 
     _auto_class = "AutoModelForSeq2SeqLM"
+    _outputs = "/states"
 
-    def log_odds(self, questions: Sequence[str]) -> Values:
-        return np.reshape(self._run([(question,) for question in questions]), -1)
+    def read(self, questions: Sequence[str]) -> tuple[Values, Values]:
+        """The log-odds of "yes", and a row of hidden states for each question.
+
+        The row is the decoder's state two thirds of the way up, then the mean of the encoder's last states.
+        """
+        outputs = np.array(self._run([(question,) for question in questions]) or np.empty((0, 1)))
+        return outputs[:, 0], outputs[:, 1:]
 
     def _encode(self, texts: Texts) -> Encoded:
         # The question comes last, so an over-long prompt loses its beginning.
@@ -61,6 +75,9 @@ class YesNoModel(Network):
 
     def _forward(self, batch: Batch) -> torch.Tensor:
         start = torch.full_like(batch["input_ids"][:, :1], self._model.config.decoder_start_token_id)
-        logits = self._model(**batch, decoder_input_ids=start, use_cache=False).logits[:, 0]
-        yes, no = (logits[:, ids].logsumexp(dim=1, keepdim=True) for ids in self._answers)
-        return yes - no
+        found = self._model(**batch, decoder_input_ids=start, use_cache=False, output_hidden_states=True)
+        yes, no = (found.logits[:, 0, ids].logsumexp(dim=1, keepdim=True) for ids in self._answers)
+        decoded = found.decoder_hidden_states[2 * len(found.decoder_hidden_states) // 3][:, 0]
+        mask = batch["attention_mask"][..., None]
+        encoded = (found.encoder_last_hidden_state * mask).sum(dim=1) / mask.sum(dim=1)
+        return torch.cat([yes - no, decoded, encoded], dim=1)

@@ -30,6 +30,8 @@ class Network:
     """A subclass says how texts become ids (`_encode`) and a padded batch becomes outputs (`_forward`)."""
 
     _auto_class: ClassVar[str]
+    _outputs: ClassVar[str] = ""
+    """Part of the cache's key. Change it with what `_forward` returns, or older entries will be misread."""
 
     def __init__(self, name: str, options: ScoreOptions, max_tokens: int = 256) -> None:
         self.name = name
@@ -57,7 +59,8 @@ class Network:
 
     def _run(self, inputs: Sequence[Texts]) -> list[Values]:
         cache = OutputCache(
-            f"{type(self).__name__} {self.identity} {self._max_tokens}", enabled=self._options.cache
+            f"{type(self).__name__}{self._outputs} {self.identity} {self._max_tokens}",
+            enabled=self._options.cache,
         )
         unique = list(dict.fromkeys(inputs))
         outputs = cache.get(unique)

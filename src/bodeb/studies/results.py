@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from bodeb.scoring.catalog import choose_metrics
 from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.comparison.tables import as_document
+from bodeb.scoring.metrics import coherence
 from bodeb.studies import figures, write_up
 from bodeb.studies.claims import ClaimJudge, ClaimVerdict, verdict_on
 from bodeb.studies.document import CorpusSummary, Results, RowFailure
@@ -85,7 +87,9 @@ def _key(plan: StudyPlan, workspace: Workspace) -> str:
     records = {job.key: workspace.record(job) for job in every_job(plan.last_jobs())}
     jobs = [(key, record and record.model_dump(exclude_unset=True)) for key, record in records.items()]
     corpora = [(corpus.fingerprint, source_of(corpus)) for corpus in plan.corpora.values()]
-    return f"{derive_seed(plan.recipe.model_dump(mode='json'), corpora, jobs, versions()):016x}"
+    metrics = choose_metrics(plan.recipe.metrics, has_draws=lambda: False, has_corpus=False)
+    judge = [coherence.VERSION] if "coherence" in metrics else []  # another judge's tables are made again
+    return f"{derive_seed(plan.recipe.model_dump(mode='json'), corpora, jobs, versions(), *judge):016x}"
 
 
 def _document(

@@ -14,7 +14,6 @@ from bodeb.replying.messages import Prompt
 from bodeb.replying.replier import Replier
 from bodeb.scoring.evaluate import measure
 from bodeb.scoring.measurement import Values
-from bodeb.scoring.metrics.coherence import WEIGHTS
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.reply import Reply
 from bodeb.scoring.sample import Sample
@@ -69,11 +68,11 @@ class Trial:
     """Words over the people's words."""
     loops: float
     fit: float = 0.0
-    """The judge's weighted sense and similarity. Its third signal, PMI, is what contrast aims at."""
+    """The mean coherence."""
 
     @classmethod
     def of(cls, decoder: Decoder, replies: list[Reply], options: ScoreOptions) -> "Trial":
-        measured = measure(Sample(replies, options), ["coherence", "sense", "similarity", "loops", "nasl"])
+        measured = measure(Sample(replies, options), ["coherence", "loops", "nasl"])
         everything = np.arange(len(replies))
         ours, theirs = dist2_on_equal_words([r.response for r in replies], [r.references[0] for r in replies])
         return cls(
@@ -83,8 +82,7 @@ class Trial:
             variety=ours / theirs if theirs > 0 else 0.0,
             length=float(np.nan_to_num(measured["nasl"].on(everything), nan=1.0)),
             loops=measured["loops"].on(everything),
-            fit=WEIGHTS[1] * measured["sense"].on(everything)
-            + WEIGHTS[2] * measured["similarity"].on(everything),
+            fit=measured["coherence"].on(everything),
         )
 
     def summary(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.replying.calibration.trial import Trial, prompts_for, replies_by
 from bodeb.replying.messages import Generated
 from bodeb.replying.replier import Replier
+from bodeb.scoring.metrics import coherence
 from bodeb.scoring.options import ScoreOptions
 from bodeb.support.terminal import log
 
@@ -79,6 +80,7 @@ class VarietySearch:
             "decoder": asdict(best.decoder),
             **({"abstention": rule} if rule else {}),
             "contexts": len(contexts),
+            "coherence_version": coherence.VERSION,
             "coherence_budget": settings.coherence_budget,
             "least_coherence": round(goal.least_coherence, 4),
             "greedy": goal.greedy.summary(),

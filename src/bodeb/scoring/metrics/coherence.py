@@ -1,20 +1,21 @@
 """`coherence`: how well a reply follows its context, from 0 to 1, with no reference.
 
-    coherence = originality * sigmoid(bias + weights . [asinh(pmi), sense, similarity])
+    coherence = originality * sigmoid(bias + sum over signals of weight * clip(signal, low, high))
 
-Every model of relevance is fooled by a reply that repeats the context or itself, so `originality` overrules
-them. `benchmarks/judge_agreement.py` fits the four coefficients and measures agreement with people.
+A signal that rises when a reply reuses its context is capped where people's good replies lie, and a fault costs only
+past that point. `benchmarks/judge_agreement.py` chooses the signals and limits, and writes `coherence.json`.
 """
 
+import json
 import math
-import re
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any
 
 import numpy as np
 
-from bodeb.corpus.detokenize import detokenize
+from bodeb.scoring.exchange import Exchange, tidy
 from bodeb.scoring.measurement import Measurement, Values, average
 from bodeb.scoring.metrics.failures import likeness_to_context, repetition
 from bodeb.scoring.options import ScoreOptions
@@ -22,69 +23,44 @@ from bodeb.scoring.reply import Reply
 from bodeb.scoring.sample import Sample
 from bodeb.scoring.words import words
 
-VERSION = 1
+VERSION = 2
 """Raise this with any change that moves the score, since signatures promise comparable numbers."""
-BIAS = -1.90
-WEIGHTS = (1.23, 0.56, 3.92)
+_SIGNALS_VERSION = 1
 
 LANGUAGE_MODEL = "distilbert/distilgpt2"
 YES_NO_MODEL = "google/flan-t5-base"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-TURNS = 2
-TOPIC_TURNS = 4
-"""The encoder is cheap enough to read further back than the two language models."""
-WORDS_A_TEXT = 100
+
+Signals = dict[str, Values]
+Reader = Callable[[Sequence[Exchange], ScoreOptions], tuple[Signals, str]]
+"""One network's signals, each with a value for every exchange, and the network's identity."""
 
 
-class Exchange(NamedTuple):
-    """What the networks see: the last turns and the reply, tidied."""
+def likelihoods(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Signals, str]:
+    """From a language model, with the turns set as speech in a novel.
 
-    turns: tuple[str, ...]
-    topic: str
-    reply: str
-
-    @classmethod
-    def of(cls, reply: Reply) -> "Exchange":
-        turns = [tidy(turn).split()[-WORDS_A_TEXT:] for turn in reply.context[-TOPIC_TURNS:]]
-        return cls(
-            turns=tuple(map(" ".join, turns[-TURNS:])),
-            topic=" ".join([word for turn in turns for word in turn][-WORDS_A_TEXT:]),
-            reply=" ".join(tidy(reply.response).split()[:WORDS_A_TEXT]),
-        )
-
-
-Signal = Callable[[Sequence[Exchange], ScoreOptions], tuple[Values, str]]
-"""One value for each exchange, and the identity of the model that gave them."""
-
-
-@lru_cache(maxsize=4096)
-def tidy(text: str) -> str:
-    """One spelling for cased, lower-cased and tokenised text: case is dropped, then put back by rule."""
-    text = detokenize(" ".join(text.lower().replace("’", "'").split()))
-    text = re.sub(r"(?<=\w) - (?=\w)", "-", text)
-    text = re.sub(r"(?<=[a-z]{2}) ?([.?!,])(?=[a-z])", r"\1 ", text)
-    text = re.sub(r"([.?!])(?: ?\1){3,}", r"\1\1\1", text)
-    text = re.sub(r"\bi\b|(?:^|(?<=[.?!] ))\w", lambda found: found[0].upper(), text)
-    return text + "." if text[-1:].isalnum() else text
-
-
-def pmi(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Values, str]:
-    """(log p(reply | context) - log p(reply)) / sqrt(tokens), with the turns set as speech in a novel.
-
-    The plain sum favours long replies and the mean short ones; the root keeps its noise level at any length.
+    `pmi` is (log p(reply | context) - log p(reply)) / sqrt(tokens). The plain sum favours long replies and the mean
+    short ones; the root keeps its noise level at any length. `new_pmi` leaves out the words taken from the context.
+    `surprise` is the mean of -log p(token | all before it), which broken grammar raises.
     """
     from bodeb.scoring.judges import LanguageModel
 
     model = LanguageModel(LANGUAGE_MODEL, options)
     prefixes = ["".join(f'"{turn}"\n\n' for turn in each.turns) + '"' for each in exchanges]
     replies = [each.reply + '"' for each in exchanges]
-    in_context, tokens = model.log_likelihoods(list(zip(prefixes, replies, strict=True)))
-    alone, _ = model.log_likelihoods([('"', reply) for reply in replies])
-    return (in_context - alone) / np.sqrt(tokens), model.identity
+    in_context = model.log_likelihoods(list(zip(prefixes, replies, strict=True)))
+    alone = model.log_likelihoods([('"', reply) for reply in replies])
+    rows = []
+    for exchange, reply, after, before in zip(exchanges, replies, in_context, alone, strict=True):
+        reused = exchange.reused_letters()
+        is_new = [end - 1 not in reused for end in model.token_ends(reply)]
+        gains = (after - before) / math.sqrt(len(after))
+        rows.append((gains.sum(), gains[is_new].sum(), -after.mean()))
+    return dict(zip(("pmi", "new_pmi", "surprise"), np.reshape(rows, (-1, 3)).T, strict=True)), model.identity
 
 
-def sense(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Values, str]:
-    """The log-odds that an instruction-tuned model says the reply makes sense."""
+def verdicts(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Signals, str]:
+    """From an instruction-tuned model asked if the reply makes sense: its log-odds of yes, and its hidden states."""
     from bodeb.scoring.judges import YesNoModel
 
     def question(exchange: Exchange) -> str:
@@ -96,16 +72,17 @@ def sense(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Values,
         )
 
     model = YesNoModel(YES_NO_MODEL, options, max_tokens=511)
-    return model.log_odds([question(each) for each in exchanges]), model.identity
+    odds, states = model.read([question(each) for each in exchanges])
+    return {"sense": odds, "states": states}, model.identity
 
 
-def similarity(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Values, str]:
+def cosines(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Signals, str]:
     """The mean of the reply's embedding cosines with the last turn and with the last few together."""
     from bodeb.scoring.networks import Encoder
 
     encoder = Encoder(ENCODER, options)
     vectors = encoder.embed([text for each in exchanges for text in (each.reply, each.turns[-1], each.topic)])
-    return (vectors[::3] * (vectors[1::3] + vectors[2::3])).sum(axis=1) / 2, encoder.identity
+    return {"similarity": (vectors[::3] * (vectors[1::3] + vectors[2::3])).sum(axis=1) / 2}, encoder.identity
 
 
 def originality_of(reply: Reply) -> float:
@@ -118,32 +95,46 @@ def originality_of(reply: Reply) -> float:
     return float(not_a_loop * not_an_echo) if tokens else 0.0
 
 
-def features(replies: Sequence[Reply], options: ScoreOptions) -> tuple[Values, list[str]]:
-    """The (replies, 3) inputs of the weights, and the models behind them."""
+def signals_of(replies: Sequence[Reply], options: ScoreOptions) -> tuple[Signals, list[str]]:
+    """Every signal, and the models behind them."""
     exchanges = [Exchange.of(reply) for reply in replies]
-    columns, models = zip(*(signal(exchanges, options) for signal in (pmi, sense, similarity)), strict=True)
-    # PMI has a long upper tail, from copied names and numbers.
-    return np.column_stack([np.arcsinh(columns[0]), *columns[1:]]), list(models)
+    found = [read(exchanges, options) for read in (likelihoods, verdicts, cosines)]
+    signals = {name: values for each, _ in found for name, values in each.items()}
+    signals["reuse"] = np.array([each.reuse() for each in exchanges])
+    signals["repeats"] = np.array([each.repeats() for each in exchanges])
+    return signals, [model for _, model in found]
 
 
-def relevance(inputs: Values, bias: float = BIAS, weights: Sequence[float] = WEIGHTS) -> Values:
-    return 1 / (1 + np.exp(-(bias + inputs @ np.asarray(weights))))
+@cache
+def fitted() -> dict[str, Any]:
+    """The `bias`; each signal's weight, low and high under `terms`; and the `probe`'s weight for each state."""
+    return json.loads((files(__package__) / "coherence.json").read_text("utf-8"))
+
+
+def relevance(signals: Signals, fit: Mapping[str, Any]) -> Values:
+    states = signals["states"]
+    inputs = signals | {
+        "probe": states @ np.resize(fit["probe"], states.shape[1])
+    }  # a stand-in may be narrower
+    terms = (weight * np.clip(inputs[name], low, high) for name, (weight, low, high) in fit["terms"].items())
+    return (1 + np.tanh((fit["bias"] + sum(terms)) / 2)) / 2  # the sigmoid, which cannot overflow this way
 
 
 def coherence(sample: Sample) -> Measurement:
     values = np.array([originality_of(reply) for reply in sample.replies])
     undecided = np.flatnonzero(values > 0).tolist()
-    inputs, models = features([sample.replies[row] for row in undecided], sample.options)
-    values[undecided] *= relevance(inputs)
+    signals, models = signals_of([sample.replies[row] for row in undecided], sample.options)
+    values[undecided] *= relevance(signals, fitted())
     return average(values, f"v={VERSION},models={'+'.join(models)}")
 
 
 def originality(sample: Sample) -> Measurement:
-    return average([originality_of(reply) for reply in sample.replies], f"v={VERSION}")
+    return average([originality_of(reply) for reply in sample.replies], f"v={_SIGNALS_VERSION}")
 
 
-def signal_alone(sample: Sample, signal: Signal) -> Measurement:
+def signal_alone(sample: Sample, read: Reader, name: str) -> Measurement:
     values = np.full(len(sample.replies), math.nan)
     rows = [row for row, reply in enumerate(sample.replies) if reply.context]
-    values[rows], model = signal([Exchange.of(sample.replies[row]) for row in rows], sample.options)
-    return average(values, f"v={VERSION},model={model}")
+    signals, model = read([Exchange.of(sample.replies[row]) for row in rows], sample.options)
+    values[rows] = signals[name]
+    return average(values, f"v={_SIGNALS_VERSION},model={model}")

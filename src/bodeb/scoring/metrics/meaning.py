@@ -2,8 +2,8 @@
 
 import math
 
+from bodeb.scoring.exchange import tidy
 from bodeb.scoring.measurement import Measurement, average
-from bodeb.scoring.metrics.coherence import tidy
 from bodeb.scoring.sample import Sample
 
 

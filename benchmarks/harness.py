@@ -67,7 +67,7 @@ def bayesian_folder(options: argparse.Namespace) -> Iterator[Path]:
         stock.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
         posterior = LearnedPosterior(find_sites(stock, BayesSettings(), 0), "mixture", BayesSettings())
-        save_file(posterior.stored_scales(torch.Tensor.detach), folder / SCALES)
+        save_file(posterior.stored_scales(), folder / SCALES)
         card = ModelCard(method="bodeb-m", base=options.model, rendering="eos", context_limit=1024)
         (folder / CARD).write_text(card.model_dump_json())
         del stock, posterior

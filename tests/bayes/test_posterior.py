@@ -19,10 +19,6 @@ BOTH = pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 IDS = torch.arange(3, 20)[None]
 
 
-def whole(tensor):
-    return tensor
-
-
 def bayesian(stock, method="bodeb-m", **given):
     settings = settings_for(method, BayesSettings(**given))
     return LearnedPosterior(find_sites(stock, settings, 0), METHODS[method].prior, settings)
@@ -121,7 +117,7 @@ def test_kl_matches_torch_distributions(architecture, method, given, prior_sigma
                 expected += kl_divergence(
                     Normal(mean, softplus(rho)), Normal(centre, prior_sigma(position))
                 ).sum()
-    assert posterior.kl(whole) == pytest.approx(float(expected), rel=1e-5)
+    assert posterior.kl() == pytest.approx(float(expected), rel=1e-5)
 
 
 def test_the_exact_mixture_kl_matches_numerical_integration():
@@ -181,7 +177,7 @@ def test_an_all_zero_layer_has_finite_kl_and_gradients():
     posterior = bayesian(stock)
     posterior.set_draw(0, 1.0)
     stock(IDS, labels=IDS).loss.backward()
-    assert math.isfinite(posterior.kl(whole))
+    assert math.isfinite(posterior.kl())
     assert all(parameter.grad.isfinite().all() for parameter in stock.parameters())
 
 

@@ -122,8 +122,8 @@ def test_a_bad_value_in_the_card_is_named_when_the_model_is_opened(model, change
     assert named in str(error.value)
 
 
-def test_a_card_may_hold_a_user_s_note(model, trained):
-    edit_card(model, {"note": "for the demo"})
+def test_a_card_may_hold_a_note_and_a_count_with_a_point(model, trained):
+    edit_card(model, {"note": "for the demo", "training": {"steps": 2.0}})
     assert bodeb.load(model).reply("Hello.") == bodeb.load(trained("gpt2")).reply("Hello.")
 
 

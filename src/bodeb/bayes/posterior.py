@@ -18,12 +18,10 @@ from bodeb.bayes.reparameterize import draw_with_kl
 from bodeb.bayes.scales import relative_sigma, rho_of
 from bodeb.bayes.settings import BayesSettings
 from bodeb.support.errors import BodebError
+from bodeb.support.networks import gather
 from bodeb.support.seeds import derive_seed
 
 RHO_SUFFIX = "_rho"
-
-# Gives the whole of a parameter that may be sharded over processes.
-Gather = Callable[[Tensor], Tensor]
 
 
 @dataclass
@@ -74,23 +72,22 @@ class Posterior:
         """Fix the next passes' draw, and the weight of the KL in their gradient."""
         self._seed, self._kl_weight = seed, kl_weight
 
-    def explicit_kl(self, gather: Gather) -> Tensor | float:
+    def explicit_kl(self) -> Tensor | float:
         """The part of the weighted KL that the caller must add to its loss."""
         return 0.0
 
     @torch.no_grad()
-    def kl(self, gather: Gather) -> float:
+    def kl(self) -> float:
         """KL(posterior || prior) in nats, summed over every Gaussian."""
         total = 0.0
         for gaussians in self._gaussians:
-            offset, sigma = self._offset_and_sigma(gaussians, gather)
-            eps = (
-                sigma if isinstance(gaussians.prior, Gaussian) else gaussians.eps(0)
-            )  # a closed form reads none
+            offset, sigma = self._offset_and_sigma(gaussians)
+            # A closed form reads no draw.
+            eps = sigma if isinstance(gaussians.prior, Gaussian) else gaussians.eps(0)
             total += sum(gaussians.prior.kl(*block).sum().item() for block in in_blocks(offset, sigma, eps))
         return total
 
-    def stored_scales(self, gather: Gather) -> dict[str, Tensor]:
+    def stored_scales(self) -> dict[str, Tensor]:
         """The contents of the side file (`bodeb.bayes.scales`)."""
         raise NotImplementedError
 
@@ -104,7 +101,7 @@ class Posterior:
     def _drawn_forward(self, layer: Layer, own: list[_Gaussians], x: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def _offset_and_sigma(self, gaussians: _Gaussians, gather: Gather) -> tuple[Tensor, Tensor]:
+    def _offset_and_sigma(self, gaussians: _Gaussians) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
 
@@ -119,7 +116,7 @@ class LearnedPosterior(Posterior):
                 g.kind + RHO_SUFFIX, nn.Parameter(rho_of(relative_sigma(g.mean, g.ratio)))
             )
 
-    def stored_scales(self, gather: Gather) -> dict[str, Tensor]:
+    def stored_scales(self) -> dict[str, Tensor]:
         return {f"{g.name}.rho": gather(self._rho(g)).cpu() for g in self._gaussians}
 
     @staticmethod
@@ -140,7 +137,7 @@ class LearnedPosterior(Posterior):
         )
         return affine(layer, x, weight, bias[0] if bias else None)
 
-    def _offset_and_sigma(self, gaussians: _Gaussians, gather: Gather) -> tuple[Tensor, Tensor]:
+    def _offset_and_sigma(self, gaussians: _Gaussians) -> tuple[Tensor, Tensor]:
         offset = gather(gaussians.mean) - self._centres[gaussians.name]
         return offset, nn.functional.softplus(gather(self._rho(gaussians)))
 
@@ -164,20 +161,20 @@ class AdapterPosterior(Posterior):
         if not all(isinstance(g.prior, Gaussian) for g in self._gaussians):
             raise BodebError("--mixture exact needs learned scales. Leave out either it or --lora-rank.")
 
-    def stored_scales(self, gather: Gather) -> dict[str, Tensor]:
+    def stored_scales(self) -> dict[str, Tensor]:
         return {f"{g.name}.ratio": torch.tensor(g.ratio, dtype=torch.float64) for g in self._gaussians}
 
-    def explicit_kl(self, gather: Gather) -> Tensor | float:
-        return self._kl_weight * sum(self._adapter_penalties(gather)) if self._kl_weight else 0.0
+    def explicit_kl(self) -> Tensor | float:
+        return self._kl_weight * sum(self._adapter_penalties()) if self._kl_weight else 0.0
 
-    def _adapter_penalties(self, gather: Gather) -> Iterator[Tensor]:
+    def _adapter_penalties(self) -> Iterator[Tensor]:
         """With sigma held, the KL moves only with |B A|^2 / (2 s^2), and |B A|^2 = sum(B'B * A A')."""
         for g in self._gaussians:
             if g.name in self._adapters and isinstance(g.prior, Gaussian):
                 a, b = map(gather, self._adapters[g.name]())
                 yield g.kl_share * ((b.T @ b) * (a @ a.T)).sum() / (2 * g.prior.sigma**2)
 
-    def _offset_and_sigma(self, gaussians: _Gaussians, gather: Gather) -> tuple[Tensor, Tensor]:
+    def _offset_and_sigma(self, gaussians: _Gaussians) -> tuple[Tensor, Tensor]:
         frozen = gather(gaussians.mean)
         offset = torch.zeros_like(frozen, dtype=torch.float32)
         if gaussians.name in self._adapters:
@@ -187,7 +184,7 @@ class AdapterPosterior(Posterior):
 
     def _drawn_forward(self, layer: Layer, own: list[_Gaussians], x: Tensor) -> Tensor:
         with torch.no_grad():
-            noise = [self._offset_and_sigma(g, Tensor.detach)[1].mul_(g.eps(self._seed)) for g in own]
+            noise = [self._offset_and_sigma(g)[1].mul_(g.eps(self._seed)) for g in own]
             bias = (layer.bias + noise[1]).to(layer.bias.dtype) if noise[1:] else None
         if layer.weight.dtype == torch.float32:
             return affine(layer, x, noise[0].add_(layer.weight), bias)

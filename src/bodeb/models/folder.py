@@ -31,14 +31,14 @@ Rendering = Literal["eos", "tabs", "chat"]
 
 
 class _Best(BaseModel, strict=True):
-    step: int
+    step: float
     perplexity: float
 
 
 class _Training(BaseModel, strict=True):
-    """What is read from a card's `training`."""
+    """What is read from a card's `training`. A tool that rewrites JSON may spell 3 as 3.0."""
 
-    steps: int
+    steps: float
     best: _Best
 
 

@@ -14,11 +14,6 @@ from bodeb.models.network import Network
 from bodeb.support.networks import choose_device
 
 
-def gather(tensor: Tensor) -> Tensor:
-    """The whole of a tensor. For a sharded one, every process must ask."""
-    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-
-
 def placed_like(whole: Tensor, parameter: Tensor) -> Tensor:
     if isinstance(parameter, DTensor):
         return distribute_tensor(whole.to(parameter.device), parameter.device_mesh, parameter.placements)

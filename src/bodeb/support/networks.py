@@ -57,3 +57,8 @@ def fuse_gelu(network: torch.nn.Module) -> None:
     for path, module in list(network.named_modules()):
         if isinstance(module, NewGELUActivation):
             network.set_submodule(path, torch.nn.GELU(approximate="tanh"))
+
+
+def gather(tensor: torch.Tensor) -> torch.Tensor:
+    """The whole of a tensor. For a sharded one, every process must ask."""
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor

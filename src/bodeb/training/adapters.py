@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 from bodeb.bayes.linear import in_by_out, is_linear
+from bodeb.support.networks import gather
 
 
 def _factors(wrapper: Any) -> tuple[Tensor, Tensor]:
@@ -38,7 +39,7 @@ class Adapters:
             f"{name}.weight": partial(_factors, stock.get_submodule(name)) for name in self._layers
         }
 
-    def merged(self, weights: dict[str, Tensor], gather: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
+    def merged(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """The same weights under their stock names, with the adapters added in."""
         plain = {
             name.replace(".base_layer.", "."): value

@@ -16,7 +16,7 @@ from bodeb.models.baselines.base import GENERATOR, Losses
 from bodeb.models.folder import SCALES
 from bodeb.models.methods import METHODS
 from bodeb.models.network import Network
-from bodeb.models.processes import gather
+from bodeb.support.networks import gather
 from bodeb.support.seeds import derive_seed
 from bodeb.training.adapters import Adapters
 from bodeb.training.batches import micro_batches
@@ -85,7 +85,7 @@ class LanguageObjective(Objective):
             with nullcontext() if last else self._hardware.accumulating(self._prepared):
                 nll = self._nll(one)
                 loss = nll * (self._hardware.count / scored)  # processes average their gradients
-                kl = posterior.explicit_kl(gather) if posterior else 0.0
+                kl = posterior.explicit_kl() if posterior else 0.0
                 yield Losses({GENERATOR: loss + kl}, {"nll": nll / scored})
 
     @torch.no_grad()
@@ -95,7 +95,7 @@ class LanguageObjective(Objective):
         total = sum(self._nll(one).item() for one in self._passes(sequences))
         if self._hardware.shards:  # with no backward pass to follow, the root would stay gathered
             self._prepared.reshard()  # type: ignore[operator]
-        kl = {"kl": self._posterior.kl(gather)} if self._posterior else {}
+        kl = {"kl": self._posterior.kl()} if self._posterior else {}
         return {"nll": self._hardware.summed(total)[0] / scored_tokens(sequences), **kl}
 
     @torch.no_grad()
@@ -110,8 +110,8 @@ class LanguageObjective(Objective):
             if not name.endswith(RHO_SUFFIX)
         }
         if self._adapters:
-            weights = self._adapters.merged(weights, gather)
-        scales = self._posterior.stored_scales(gather) if self._posterior else None
+            weights = self._adapters.merged(weights)
+        scales = self._posterior.stored_scales() if self._posterior else None
         stock.save_pretrained(folder, state_dict=weights, is_main_process=self._hardware.is_main)
         if scales and self._hardware.is_main:
             save_file({name: scale.detach() for name, scale in scales.items()}, folder / SCALES)

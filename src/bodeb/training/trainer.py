@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from bodeb.bayes.posterior import RHO_SUFFIX
 from bodeb.models.baselines.base import DISCRIMINATOR, GENERATOR, MEASURES
-from bodeb.models.processes import Processes, gather, placed_like
+from bodeb.models.processes import Processes, placed_like
+from bodeb.support.networks import gather
 from bodeb.support.seeds import derive_seed
 from bodeb.training.objective import Measures, Objective, Stage
 from bodeb.training.settings import TrainingSettings

@@ -13,6 +13,7 @@ STILL_SHARED = {
     "Exchange",
     "Message",
     "Network",
+    "Reader",
     "Row",
     "Rows",
     "Sample",

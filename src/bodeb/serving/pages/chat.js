@@ -128,9 +128,8 @@ function say(text) {
 function resume(at) {
   choose(at);
   const reply = chosenReply(turns.at(-1));
-  const { avoid, ...first } = reply.asks[0];
   const asks = reply.asks.filter(({ from }) => from !== reply.text.length); // less one that came to nothing
-  reply.asks = [...asks, { ...first, n: 1, abstain: false, from: reply.text.length }];
+  reply.asks = [...asks, { ...asks[0], n: 1, abstain: false, from: reply.text.length }];
   reply.ending = null;
   write([[reply]]);
 }

@@ -68,9 +68,8 @@ function replyText(reply, changed) {
 }
 
 /** What makes the reply what it is, apart from the conversation. */
-export function origin({ asks: [{ variety, seed, avoid }] }) {
-  if (seed === undefined) return "Greedy";
-  return `Variety ${variety.toFixed(2)} · seed ${seed}${avoid ? ` · avoiding ${avoid.length} earlier` : ""}`;
+export function origin({ asks: [{ variety, seed }] }) {
+  return seed === undefined ? "Greedy" : `Variety ${variety.toFixed(2)} · seed ${seed}`;
 }
 
 /** A reply that the chat went on from. */

@@ -25,6 +25,21 @@ _COMMON = {
     "max_position_embeddings": 128,
 }
 _LLAMA = {**_COMMON, "intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+_MAMBA = {
+    "layer_types": ["mamba", "attention", "mamba"],
+    "mamba_n_heads": 4,
+    "mamba_d_state": 4,
+    "mamba_chunk_size": 8,
+}
+_YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e3,
+    "factor": 8.0,
+    "original_max_position_embeddings": 16,
+    "llama_4_scaling_beta": 0.1,
+}
+_TOWER = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 5, "num_attention_heads": 2}
 ARCHITECTURES = {
     "gpt2": ("gpt2", _COMMON),
     "llama": ("llama", {**_LLAMA, "tie_word_embeddings": True}),
@@ -36,10 +51,21 @@ ARCHITECTURES = {
     "gemma3": ("gemma3_text", {**_LLAMA, "sliding_window": 9, "sliding_window_pattern": 2}),
     "gpt_neox": ("gpt_neox", {**_COMMON, "intermediate_size": 48}),
     "falcon": ("falcon", _COMMON),
-    # Neither of these can be packed.
-    "falcon_alibi": ("falcon", {**_COMMON, "alibi": True}),
     "opt": ("opt", {**_COMMON, "ffn_dim": 48, "word_embed_proj_dim": 32}),
+    "smollm3": ("smollm3", {**_LLAMA, "no_rope_layer_interval": 2}),
+    "phi3": ("phi3", {**_LLAMA, "sliding_window": 9}),
+    "granite": ("granite", {**_LLAMA, "attention_multiplier": 0.2, "logits_scaling": 0.5}),
+    "olmo2": ("olmo2", _LLAMA),
+    "olmo3": ("olmo3", {**_LLAMA, "sliding_window": 9}),
+    "ministral3": ("ministral3", {**_LLAMA, "rope_parameters": _YARN}),
+    "qwen3_moe": ("qwen3_moe", {**_LLAMA, **_EXPERTS, "num_experts": 4, "moe_intermediate_size": 16}),
+    "falcon_alibi": ("falcon", {**_COMMON, "alibi": True}),
+    "lfm2": ("lfm2", {**_LLAMA, "layer_types": ["conv", "full_attention", "conv"], "block_multiple_of": 16}),
+    "granite4": ("granitemoehybrid", {**_LLAMA, **_MAMBA, **_EXPERTS, "shared_intermediate_size": 16}),
 }
+UNPACKED = ("falcon_alibi", "lfm2", "granite4")
+# Each is that language model, with a tower that reads images.
+SEEING = {"gemma3_vision": ("gemma3", "gemma3"), "mistral3": ("mistral3", "ministral3")}
 
 
 def dialogues(split="train"):
@@ -66,13 +92,22 @@ def tokenizer(template=None):
     return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=EOS, chat_template=template)
 
 
+def _auto(config):
+    return (
+        transformers.AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
+    )
+
+
 def network(architecture, **changes):
     """Weights large enough for noise to change a reply, and biases that are not zero."""
+    whole, architecture = SEEING.get(architecture, (None, architecture))
     kind, sizes = ARCHITECTURES[architecture]
     ends = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
     config = AutoConfig.for_model(kind, **{"vocab_size": VOCABULARY, **ends, **sizes, **changes})
+    if whole:
+        config = AutoConfig.for_model(whole, text_config=config.to_dict(), vision_config=dict(_TOWER))
     torch.manual_seed(0)
-    stock = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    stock = _auto(config).from_config(config, attn_implementation="eager").eval()
     with torch.no_grad():
         for name, parameter in stock.named_parameters():
             if parameter.ndim > 1 or name.endswith("bias"):
@@ -88,7 +123,8 @@ def save(folder, architecture, **changes):
 
 def plain(folder):
     """As transformers opens it, with none of bodeb's changes."""
-    return AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager", use_kernels=False).eval()
+    auto = _auto(AutoConfig.from_pretrained(folder))
+    return auto.from_pretrained(folder, attn_implementation="eager", use_kernels=False).eval()
 
 
 def stored(folder):

@@ -108,7 +108,7 @@ def test_a_short_request_does_not_wait_for_a_long_prompt(roomy):
     replier.cancel(long)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "opt"])
+@pytest.mark.parametrize("architecture", ["llama", "lfm2"])
 def test_a_request_that_fails_fails_alone(trained, architecture):
     replier, _ = watched(trained(architecture))
     settings, prompts = DecodingSettings(paper=True, max_new_tokens=9), [Prompt([turn]) for turn in TURNS[:3]]

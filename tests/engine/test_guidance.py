@@ -75,7 +75,7 @@ def slow_guided(stock, prompt, bare, vocabulary):
     return reply
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "opt"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "lfm2"])
 def test_guided_replies_match_the_formula_applied_one_token_at_a_time(trained, architecture):
     model, stock = bodeb.load(trained(architecture)), tiny.plain(trained(architecture))
     replier, settings = replier_of(model), {"mean": True, "max_new_tokens": 8}

@@ -20,7 +20,7 @@ def test_a_product_is_close_despite_a_huge_feature_and_ignores_the_other_rows():
     torch.testing.assert_close(product(x[1, 3:4]), product(x)[1, 3:4])
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen2", "gemma3", "opt"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen2", "gemma3", "lfm2"])
 def test_a_draw_in_8_bits_is_much_nearer_the_same_draw_in_float32_than_the_mean_is(trained, architecture):
     def first_odds(dtype, **settings):
         replier = replier_of(bodeb.load(trained(architecture), device="cpu", dtype=dtype))

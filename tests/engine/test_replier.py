@@ -40,7 +40,7 @@ def test_neighbours_with_other_settings_and_a_cancelled_one_change_nothing(train
     assert [ticket.replies[0].text for ticket in tickets] == alone
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "opt"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "lfm2"])
 def test_a_reply_continued_from_its_start_is_the_rest_of_it(base, architecture):
     replier, settings = replier_of(bodeb.load(base(architecture))), DecodingSettings(max_new_tokens=6)
     (rest,) = replier.generate([Prompt(CONTEXT, begun="Well, I")], settings)
@@ -84,7 +84,7 @@ def test_uncertainty_of_draws_that_agree_and_of_draws_that_are_sure_but_differ()
     )
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "opt"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "lfm2"])
 def test_one_batched_pass_matches_eight_ordinary_models(trained, architecture):
     model, stock = bodeb.load(trained(architecture)), tiny.plain(trained(architecture)).requires_grad_(False)
     replier, reply = replier_of(model), [50, 60, 70]

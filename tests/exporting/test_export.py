@@ -104,3 +104,37 @@ def test_refusals_leave_everything_as_it_was(trained, base, tmp_path):
         with pytest.raises(BodebError, match=message):
             bodeb.export(source, tmp_path / out, **options)
     assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+
+
+def test_older_readers_find_the_rope_the_tokenizer_and_greedy_decoding(tmp_path):
+    scaling = {"rope_type": "linear", "factor": 2.0}
+    base = tiny.save(tmp_path / "base", "llama", rope_parameters={"rope_theta": 5e5, **scaling})
+    (base / "tokenizer.model").write_text("pieces")
+    out = bodeb.export(
+        bodeb.convert(str(base), tmp_path / "model"), tmp_path / "out", dtype="bfloat16", variety=0
+    )
+    config, words, decoding = (
+        json.loads((out / f"{name}config.json").read_text()) for name in ("", "tokenizer_", "generation_")
+    )
+    assert (config["rope_theta"], config["torch_dtype"]) == (5e5, "bfloat16")
+    assert config["rope_scaling"].items() >= scaling.items()
+    assert tiny.plain(out).config.rope_parameters.items() >= {"rope_theta": 5e5, **scaling}.items()
+    assert {tensor.dtype for tensor in tiny.stored(out).values()} == {torch.bfloat16}
+    assert (words["tokenizer_class"], words["chat_template"]) == ("PreTrainedTokenizerFast", tiny.TEMPLATE)
+    assert ((out / "tokenizer.model").read_text(), decoding["top_k"]) == ("pieces", 1)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "qwen3_moe"])
+def test_peft_adds_the_adapter_to_the_base(base, sample, tmp_path, architecture):
+    from peft import PeftModel
+
+    settings = {"max_steps": 1, "batch_tokens": 100, "validation_tokens": 100, "learning_rate": 0.05}
+    folder = bodeb.train(sample, tmp_path / "model", base=base(architecture), lora_rank=2, **settings)
+    out, ids = bodeb.export(folder, tmp_path / "out", format="adapter"), torch.arange(3, 20)[None]
+    stock = tiny.plain(base(architecture))
+    before = stock(ids).logits
+    after = PeftModel.from_pretrained(stock, out)(ids).logits
+    torch.testing.assert_close(after, tiny.plain(folder)(ids).logits, atol=1e-4, rtol=0)
+    assert (after - before).abs().max() > 0.01
+    with pytest.raises(bodeb.BodebError, match="--lora-rank"):
+        bodeb.export(base(architecture), tmp_path / "none", format="adapter")

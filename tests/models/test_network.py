@@ -15,7 +15,7 @@ def test_packed_loss_and_gradients_match_the_stock_model_one_sequence_at_a_time(
     # Id 0 is end-of-text, which is also what padding would be.
     sequences = [Sequence(chance.integers(5, size=n), np.arange(n) > n // 3) for n in (3, 30, 12)]
     ours, stock = Network(tiny.network(architecture)), tiny.network(architecture)
-    assert ours.packs == (architecture not in ("falcon_alibi", "opt"))
+    assert ours.packs == (architecture not in tiny.UNPACKED)
     loss = summed_nll(ours, sequences, torch.device("cpu"))
     expected = 0
     for sequence in sequences:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 
 from torch import Tensor
 from transformers import PreTrainedModel
@@ -9,13 +10,35 @@ from transformers import PreTrainedModel
 from bodeb.bayes.linear import Layer, is_linear
 from bodeb.bayes.settings import BayesSettings, Role
 from bodeb.support.errors import BodebError
+from bodeb.support.networks import text_modules
 from bodeb.support.seeds import derive_seed
+from bodeb.support.terminal import log
 
 # The last part of a module's name, in GPT-2; Llama, Qwen, Mistral and Gemma; GPT-NeoX and Falcon; and others.
 _KNOWN_NAMES: dict[Role, tuple[str, ...]] = {
     "attn": ("c_attn", "q_proj", "k_proj", "v_proj", "query_key_value", "qkv_proj"),
-    "fc": ("c_fc", "gate_proj", "up_proj", "dense_h_to_4h", "gate_up_proj", "fc1"),
-    "proj": ("c_proj", "o_proj", "down_proj", "dense", "dense_4h_to_h", "out_proj", "fc2"),
+    "fc": (
+        "c_fc",
+        "gate_proj",
+        "up_proj",
+        "dense_h_to_4h",
+        "gate_up_proj",
+        "fc1",
+        "w1",
+        "w3",
+        "input_linear",
+    ),
+    "proj": (
+        "c_proj",
+        "o_proj",
+        "down_proj",
+        "dense",
+        "dense_4h_to_h",
+        "out_proj",
+        "fc2",
+        "w2",
+        "output_linear",
+    ),
 }
 
 
@@ -43,9 +66,19 @@ def _globs(role: Role, settings: BayesSettings) -> list[str]:
     return given or [f"*.{name}" for name in _KNOWN_NAMES[role]]
 
 
+def _has_experts(network: PreTrainedModel) -> bool:
+    """transformers stacks a block's experts in one tensor, which is no linear layer."""
+    return any(".experts." in name and weight.ndim == 3 for name, weight in network.named_parameters())
+
+
+@cache
+def _note_experts() -> None:
+    log.info("This model's feed-forward layers are mixtures of experts, and get no weight noise.")
+
+
 def find_sites(network: PreTrainedModel, settings: BayesSettings, seed: int) -> list[Site]:
     """The layers to make Bayesian, in the network's order. The seed decides which blocks are chosen."""
-    layers = {name: module for name, module in network.named_modules() if is_linear(module)}
+    layers = {name: module for name, module in text_modules(network).items() if is_linear(module)}
     block_of = {name: block for name in layers if (block := _block_of(name)) is not None}
     blocks = max(block_of.values(), default=0) + 1
     sites: dict[str, Site] = {}
@@ -55,7 +88,9 @@ def find_sites(network: PreTrainedModel, settings: BayesSettings, seed: int) -> 
         else:
             globs = _globs(role, settings)
             names = [name for name in block_of if any(fnmatchcase(name, glob) for glob in globs)]
-        if not names:
+        if not names and role == "fc" and len(settings.layers) > 1 and _has_experts(network):
+            _note_experts()
+        elif not names:
             examples = ", ".join(name for name, block in block_of.items() if block == 0)
             raise BodebError(
                 f"no {role} layer was found in this {network.config.model_type} model. Name it with "

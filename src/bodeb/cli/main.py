@@ -12,6 +12,7 @@ from cyclopts import App, Parameter
 
 from bodeb.cli.help import EVERYTHING, GroupedHelp
 from bodeb.support.errors import BodebError
+from bodeb.support.settings import TRUST_FLAG, TRUST_VARIABLE
 from bodeb.support.terminal import log, printable, stderr
 
 # Each is the function of that name in the module of that name, imported only when it is run.
@@ -41,7 +42,7 @@ class _StderrHandler(logging.Handler):
 def _app(formatter: GroupedHelp | None = None) -> App:
     app = App(
         name="bodeb",
-        help="Dialogue models with Bayesian weights.",
+        help=f"Dialogue models with Bayesian weights.\n\nWith any command, `{TRUST_FLAG}` lets a model's own code run.",
         help_format="markdown",
         help_flags=["--help", "-h", EVERYTHING],
         help_formatter=formatter,
@@ -74,6 +75,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         log.setLevel(logging.ERROR)
         _discard_stdout()
     arguments = sys.argv[1:] if arguments is None else arguments
+    if TRUST_FLAG in arguments:
+        os.environ[TRUST_VARIABLE] = "1"
+        arguments = [each for each in arguments if each != TRUST_FLAG]
     formatter = GroupedHelp(
         next((each for each in arguments if each in COMMANDS), ""), EVERYTHING in arguments
     )

@@ -17,12 +17,13 @@ from bodeb.exporting.sampling import closest_sampling
 from bodeb.exporting.settings import ExportSettings
 from bodeb.exporting.template import chat_template
 from bodeb.models import pretrained
-from bodeb.models.folder import CARD, CHECKPOINT, GGUF, ModelCard, read_card
+from bodeb.models.folder import ADAPTER, CARD, CHECKPOINT, GGUF, ModelCard, read_card
 from bodeb.models.methods import method_of
 from bodeb.models.rendering import Renderer
 from bodeb.models.saving import claiming, installing, visible_files
 from bodeb.models.stored_scales import open_scales
 from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log
 
 
 def export_model(source: str, out: Path, settings: ExportSettings, draw: int | None, overwrite: bool) -> None:
@@ -33,12 +34,17 @@ def export_model(source: str, out: Path, settings: ExportSettings, draw: int | N
         raise BodebError(
             f"{source} has no weight noise to draw from. Leave out --draw, or run `bodeb convert` on it first."
         )
+    if settings.format == "adapter" and (draw is not None or not (Path(source) / ADAPTER).is_file()):
+        raise BodebError(
+            f"{source}: --format adapter needs the {ADAPTER} that `bodeb train --lora-rank` leaves, and no --draw. "
+            "Leave out --format to export the whole model."
+        )
     with claiming(out):
         _check_destination(Path(source), out, overwrite)
         if settings.format == "gguf":
             check_covered(pretrained.load_config(source))
         tokenizer = pretrained.load_tokenizer(source)
-        renderer = Renderer(tokenizer, card.rendering if card else None)
+        renderer = Renderer.of(tokenizer, card)
         # In 16 bits, mean + noise would round much of the noise away.
         stock: Any = pretrained.load_network(source, "auto" if draw is None else torch.float32)
         if card is None:
@@ -47,8 +53,11 @@ def export_model(source: str, out: Path, settings: ExportSettings, draw: int | N
         if draw is not None:
             _apply_draw(stock, open_scales(Path(source), card, stock), card.noise_seed, draw)
         tokenizer.chat_template = chat_template(tokenizer, renderer, card.system)
-        others = renderer.end_tokens(renderer.token_texts()) - renderer.separators
-        ends, window = [*sorted(renderer.separators), *sorted(others)], card.context_limit
+        others = renderer.end_tokens(renderer.token_texts(), stock.generation_config.eos_token_id)
+        ends, window = (
+            [*sorted(renderer.separators), *sorted(others - renderer.separators)],
+            card.context_limit,
+        )
         decoding = DecodingSettings(variety=settings.variety, fixed_draw=draw)
         sampling, name = closest_sampling(choose_decoder(decoding, card)), out.resolve().name
 
@@ -57,6 +66,9 @@ def export_model(source: str, out: Path, settings: ExportSettings, draw: int | N
             if settings.format == "gguf":
                 write_gguf(staged / GGUF, name, stock, tokenizer, ends, sampling, settings.dtype or "float16")
                 files["Modelfile"] = modelfile(GGUF, tokenizer, card.system, ends, sampling, window)
+            elif settings.format == "adapter":
+                hub_folder.write_adapter(staged, Path(source) / ADAPTER, card.base, stock)
+                hub_folder.write_tokenizer(staged, tokenizer)
             else:
                 stock.generation_config = hub_folder.generation_config(
                     stock, renderer, ends, sampling, window
@@ -98,4 +110,9 @@ def _apply_draw(stock: Any, scales: StoredScales, noise_seed: int, seed: int) ->
         # A new parameter, not a copy into the old: a tied head's noise must not reach the embedding.
         setattr(stock.get_submodule(layer), kind, torch.nn.Parameter(drawn, requires_grad=False))
     if stock.get_output_embeddings().weight is not stock.get_input_embeddings().weight:
-        stock.config.tie_word_embeddings = False
+        stock.config.tie_word_embeddings = stock.config.get_text_config().tie_word_embeddings = False
+        if stock.config.model_type.startswith("gemma"):
+            log.warning(
+                "some runtimes, such as llama.cpp for Gemma 1 and 2, always tie a Gemma's head, and so lose this "
+                "draw's. For a draw that they keep whole, train or convert with --layers attn,fc."
+            )

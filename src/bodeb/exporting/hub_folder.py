@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
+from transformers.pytorch_utils import Conv1D
 
 from bodeb.engine.settings import DecodingSettings
 from bodeb.engine.vocabulary import Vocabulary
 from bodeb.exporting.sampling import Sampling
-from bodeb.models.pretrained import save_tokenizer
+from bodeb.models.pretrained import name_and_revision, save_tokenizer
 from bodeb.models.rendering import Renderer
 
 
@@ -42,6 +44,25 @@ def _add_older_rope_keys(config: dict[str, Any]) -> None:
         config["rope_scaling"] = rope | {"type": rope["rope_type"]}
     if "sliding_attention" in by_layer:
         config["rope_local_base_freq"] = by_layer["sliding_attention"]["rope_theta"]
+
+
+def write_adapter(folder: Path, factors: Path, base: str, stock: Any) -> None:
+    from peft import LoraConfig
+
+    stored, (name, revision) = load_file(factors), name_and_revision(base)
+    ranks = {key: len(factor) for key, factor in stored.items() if key.endswith(".lora_A.weight")}
+    rank = max(ranks.values())
+    layers = [key.removeprefix("base_model.model.").removesuffix(".lora_A.weight") for key in ranks]
+    LoraConfig(
+        task_type="CAUSAL_LM",
+        base_model_name_or_path=name,
+        revision=revision,
+        r=rank,
+        lora_alpha=rank,
+        target_modules=layers,
+        fan_in_fan_out=isinstance(stock.get_submodule(layers[0]), Conv1D),
+    ).save_pretrained(str(folder))
+    save_file(stored, folder / "adapter_model.safetensors", {"format": "pt"})
 
 
 def write_tokenizer(folder: Path, tokenizer: Any) -> None:

@@ -26,13 +26,13 @@ llama-server --model model.gguf
 ollama create my-model && ollama run my-model
 ```
 """
-_USE = {"transformers": _IN_TRANSFORMERS, "gguf": _IN_LLAMA_CPP}
+_USE = {"transformers": _IN_TRANSFORMERS, "gguf": _IN_LLAMA_CPP, "adapter": _IN_TRANSFORMERS}
 
 
 def readme(
     card: ModelCard, name: str, draw: int | None, is_bayesian: bool, library: str, sampling: Sampling
 ) -> str:
-    is_on_hub = bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", card.base)) and not Path(card.base).exists()
+    is_on_hub = bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+(@\S+)?", card.base)) and not Path(card.base).exists()
     # A card gets published, and a local path is nobody else's business.
     base = card.base if is_on_hub else Path(card.base).name
     weights = "Ordinary weights"
@@ -46,16 +46,16 @@ def readme(
         "Weights": weights,
         "Window": f"{card.context_limit:,} tokens",
         "Default system prompt": card.system and _code(card.system),
-        "Sampling": settings if sampling.temperature else "Greedy",
+        "Sampling": library != "adapter" and (settings if sampling.temperature else "Greedy"),
         "Updates": card.training.get("steps"),
         "Validation perplexity, at the mean": perplexity and f"{perplexity:.2f}",
         "Corpus fingerprint": card.corpus_fingerprint and _code(card.corpus_fingerprint[:16]),
     }
     lines = [
         "---",
-        f"library_name: {library}",
+        f"library_name: {'peft' if library == 'adapter' else library}",
         "pipeline_tag: text-generation",
-        *([f"base_model: {json.dumps(base)}"] if is_on_hub else []),
+        *([f"base_model: {json.dumps(base.partition('@')[0])}"] if is_on_hub else []),
         "tags: [conversational, bodeb]",
         "---",
         "",

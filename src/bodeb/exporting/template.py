@@ -5,6 +5,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from bodeb.models.chat_template import ChatTemplate, reasoning_closed, undated
 from bodeb.models.rendering import Conversation, Renderer
 from bodeb.support.terminal import log
 
@@ -42,10 +43,14 @@ def chat_template(tokenizer: Any, renderer: Renderer, persona: str | None) -> st
     persona = (persona or "").strip()
     opening = _PERSONA.replace("PERSONA", json.dumps(persona, ensure_ascii=False)) if persona else ""
     if renderer.style == "chat":
-        own = tokenizer.get_chat_template()
+        own = undated(tokenizer.get_chat_template())
         own = _NO_THINKING + own if "enable_thinking" in own else own
+        prompt = ChatTemplate.apply(tokenizer, [{"role": "user", "content": ""}], True)
+        if renderer.version > 1 and (closing := reasoning_closed(prompt)):
+            own += f"{{%- if add_generation_prompt -%}}{{{{- {json.dumps(closing)} -}}}}{{%- endif -%}}"
         candidates = [opening + own, opening + _WITHOUT_SYSTEM_ROLE + own]
     else:
+        opening += "{{- bos_token -}}\n" * len(renderer.bos)
         candidates = [opening + (_TABS if renderer.style == "tabs" else _EOS)]
     for template in candidates:
         if all(_agrees(template, tokenizer, renderer, persona, system) for system in (None, "Be kind.")):

@@ -23,11 +23,21 @@ SCALES = "posterior.safetensors"
 LATENT = "latent.safetensors"
 GGUF = "model.gguf"
 LOG = "log.jsonl"
+ADAPTER = "lora.safetensors"
+OLDER_TOKENIZER_FILES = (
+    "tokenizer.model",
+    "vocab.json",
+    "merges.txt",
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
 CHECKPOINT = "bodeb-checkpoint"
 # The `model_type` in the config.json of a baseline that is no Hugging Face model.
 OWN_NETWORK = "bodeb-baseline"
 
 Rendering = Literal["eos", "tabs", "chat"]
+# From 2, a sequence opens with the tokenizer's BOS, and a reply is trained on the prompt that generation gives it.
+RENDERING_VERSION = 2
 
 
 class _Best(BaseModel, strict=True):
@@ -49,6 +59,7 @@ class ModelCard(BaseModel):
     method: str
     base: str
     rendering: Rendering
+    rendering_version: int = Field(1, ge=1, le=RENDERING_VERSION)
     context_limit: int = Field(gt=1)
     system: str | None = None
     noise_seed: int = 0
@@ -64,7 +75,12 @@ class ModelCard(BaseModel):
     def identity(self) -> str:
         """Tells one model from another without reading its weights. Its decoding and training time play no part."""
         return self.model_dump_json(
-            exclude={"training": {"best": {"minutes"}}, "decoding": True, "calibration": True}
+            exclude={
+                "training": {"best": {"minutes"}},
+                "decoding": True,
+                "calibration": True,
+                "rendering_version": True,
+            }
         )
 
 

@@ -1,6 +1,6 @@
 """A stock Hugging Face causal LM, run on sequences laid end to end.
 
-Architectures in `_PACKABLE` have their attention routed to an `Attention` of ours. Any other runs as it is,
+An architecture that allows it has its attention routed to an `Attention` of ours. Any other runs as it is,
 padded in training and a reply at a time in generation.
 """
 
@@ -12,20 +12,8 @@ from torch.utils.hooks import RemovableHandle
 from transformers import AttentionInterface, PreTrainedModel
 
 from bodeb.models.attention import Attention, AttentionLayer, Sequences
-from bodeb.support.networks import fuse_gelu
-
-_PACKABLE = {
-    "gpt2",
-    "llama",
-    "qwen2",
-    "qwen3",
-    "mistral",
-    "gemma",
-    "gemma2",
-    "gemma3_text",
-    "gpt_neox",
-    "falcon",
-}
+from bodeb.models.packing import logits_alone, may_pack, packs_alike
+from bodeb.support.networks import fuse_gelu, text_modules
 
 
 class _Route:
@@ -37,6 +25,8 @@ class _Route:
 def _routed_attention(
     module: Any, q: Tensor, k: Tensor, v: Tensor, *_: Any, **given: Any
 ) -> tuple[Tensor, None]:
+    if any(given.get(name) is not None for name in ("s_aux", "position_bias")):
+        raise NotImplementedError("attention sinks and biases")
     layer = AttentionLayer(
         module.layer_idx,
         given.get("scaling"),
@@ -52,36 +42,42 @@ AttentionInterface.register("bodeb", _routed_attention)
 
 
 class Network(nn.Module):
-    def __init__(self, stock: PreTrainedModel) -> None:
+    def __init__(self, stock: PreTrainedModel, window: int = 0) -> None:
+        """`window` is the longest sequence to come, where that is known."""
         super().__init__()
         self.stock: Any = stock
-        config = stock.config
-        self.packs = config.model_type in _PACKABLE and not getattr(config, "alibi", False)
         self._route = _Route()
         self._wanted: Tensor | None = None
-        modules: list[Any] = list(stock.modules())
         fuse_gelu(stock)
-        self.blocks = [
-            module for module in modules if type(module).__name__ in (stock._no_split_modules or ())
-        ]
-        if self.packs:
-            config._attn_implementation = "bodeb"
-            for module in modules:
-                if hasattr(module, "layer_idx"):
-                    module.bodeb_route = self._route
-            self._last_feed_forward = self.blocks[-1].mlp.forward
-            self.blocks[-1].mlp.forward = self._feed_forward_where_wanted
+        modules, kinds = list(text_modules(stock).values()), stock._no_split_modules or ()
+        self.blocks = [module for module in modules if type(module).__name__ in kinds]
+        training = stock.training
+        stock.eval()
+        self.packs = may_pack(stock.config.get_text_config(), window) and self._try_packing(modules)
+        stock.train(training)
+
+    def _try_packing(self, modules: list[Any]) -> bool:
+        config, alone = self.stock.config.get_text_config(), logits_alone(self.stock)
+        own, config._attn_implementation = config._attn_implementation, "bodeb"
+        for module in modules:
+            if hasattr(module, "layer_idx"):
+                module.bodeb_route = self._route
+        if self.blocks and (last := getattr(self.blocks[-1], "mlp", None)):
+            self._last_feed_forward, last.forward = last.forward, self._feed_forward_where_wanted
+        packs = packs_alike(self.stock, self.run, alone)
+        config._attn_implementation, self._wanted = "bodeb" if packs else own, None
+        return packs
 
     @property
     def device(self) -> torch.device:
         return self.stock.device
 
-    def _feed_forward_where_wanted(self, x: Tensor) -> Tensor:
+    def _feed_forward_where_wanted(self, x: Tensor, *more: Any, **named: Any) -> Tensor:
         """Nothing attends to the last block's output, so only the positions that get logits need it."""
         wanted = self._wanted
         if wanted is None or len(wanted) == x.shape[1]:
-            return self._last_feed_forward(x)
-        result = self._last_feed_forward(x.index_select(1, wanted))
+            return self._last_feed_forward(x, *more, **named)
+        result = self._last_feed_forward(x.index_select(1, wanted), *more, **named)
         return result.new_zeros(x.shape).index_copy_(1, wanted, result)
 
     def adding(self, vectors: Tensor) -> RemovableHandle:

@@ -8,36 +8,78 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
+from huggingface_hub import errors as hub_errors
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPT2Config, PreTrainedModel
 from transformers.utils import cached_file
 
-from bodeb.models.folder import check_window, read_card
+from bodeb.models.folder import OLDER_TOKENIZER_FILES, check_window, read_card
 from bodeb.models.methods import METHODS
+from bodeb.models.packing import steady_positions
 from bodeb.support.errors import BodebError
-from bodeb.support.networks import NO_HUB_KERNELS, quietly
+from bodeb.support.networks import NO_HUB_KERNELS, own_code, quietly, text_modules
+from bodeb.support.settings import TRUST_FLAG, TRUST_VARIABLE
 
 DEFAULT_CONTEXT_LIMIT = 1024
 _SIZES = {"117M": "12x768x12", "345M": "24x1024x16"}
+# The first that fits. A gated model's error is also a missing one's.
+_HUB_FAULTS = {
+    hub_errors.GatedRepoError: "this model is gated. Accept its terms on Hugging Face, then run `hf auth login`.",
+    hub_errors.RepositoryNotFoundError: (
+        "there is no such folder, and no such model on Hugging Face. Check the spelling, or for a private model "
+        "run `hf auth login`."
+    ),
+    hub_errors.RevisionNotFoundError: "this model has no such revision. After the @, give a branch, tag or commit.",
+    hub_errors.LocalEntryNotFoundError: (
+        "there is no such folder or downloaded model, and Hugging Face cannot be reached. Check the connection "
+        "and HF_HUB_OFFLINE."
+    ),
+}
+
+
+def name_and_revision(source: str) -> tuple[str, str | None]:
+    """A model on the hub is pinned as NAME@REVISION."""
+    name, _, revision = source.partition("@")
+    return (source, None) if Path(source).exists() else (name, revision or None)
 
 
 @contextmanager
-def _opening(source: str) -> Iterator[None]:
+def _opening(source: str) -> Iterator[dict[str, Any]]:
+    """Yields the arguments of a `from_pretrained`."""
+    name, revision = name_and_revision(source)
     folder = Path(source)
     if folder.exists() and not (folder / "config.json").is_file():
         raise BodebError(
             f"{source}: not a model folder, as it has no config.json. Give the folder that does."
         )
-    if not folder.exists() and (folder.is_absolute() or source.startswith(".") or _inside_a_folder(folder)):
+    if not folder.exists() and (
+        folder.is_absolute() or source.startswith(".") or _inside_a_folder(Path(name))
+    ):
         raise BodebError(f"{source}: there is no such model folder. Check the path.")
     try:
         with quietly():
-            yield
+            yield {"pretrained_model_name_or_path": name, "revision": revision or "main", **own_code()}
     except BodebError:
         raise
     except Exception as error:  # the hub client, safetensors and tokenizers each raise their own
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        fix = "Copy the whole folder again." if folder.exists() else "Check the name and the connection."
-        raise BodebError(f"{source}: cannot be opened as a causal language model ({cause}). {fix}") from None
+        raise BodebError(f"{source}: {_explained(error, folder.exists())}") from None
+
+
+def _explained(error: BaseException, is_folder: bool) -> str:
+    causes = [error]
+    while cause := causes[-1].__cause__:
+        causes.append(cause)
+    for kind, explanation in _HUB_FAULTS.items():
+        if any(isinstance(cause, kind) for cause in causes):
+            return explanation
+    if "trust_remote_code" in str(error):
+        return (
+            f"this model runs code of its own. If you have read it and trust it, add {TRUST_FLAG}, or set "
+            f"{TRUST_VARIABLE}=1."
+        )
+    said = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    fix = "Copy the whole folder again." if is_folder else "Check the name, or choose another model."
+    return f"cannot be opened as a causal language model ({said}). {fix}"
 
 
 def _inside_a_folder(path: Path) -> bool:
@@ -46,8 +88,9 @@ def _inside_a_folder(path: Path) -> bool:
 
 
 def load_tokenizer(source: str) -> Any:
-    with _opening(source):
-        tokenizer = AutoTokenizer.from_pretrained(source)
+    with _opening(source) as where:
+        tokenizer = AutoTokenizer.from_pretrained(**where)
+        tokenizer.name_or_path = source
         if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
             raise BodebError(f"{source}: no usable tokenizer was found. The model needs a tokenizer.json.")
     return tokenizer
@@ -56,17 +99,10 @@ def load_tokenizer(source: str) -> Any:
 def save_tokenizer(tokenizer: Any, folder: Path) -> None:
     """With the files that transformers no longer writes, and that llama.cpp's converter and Ollama still read."""
     tokenizer.save_pretrained(folder)
-    for name in (
-        "tokenizer.model",
-        "vocab.json",
-        "merges.txt",
-        "special_tokens_map.json",
-        "added_tokens.json",
-    ):
+    source, revision = name_and_revision(tokenizer.name_or_path)
+    for name in OLDER_TOKENIZER_FILES if tokenizer.name_or_path else ():
         with suppress(OSError):
-            if tokenizer.name_or_path and (
-                found := cached_file(tokenizer.name_or_path, name, local_files_only=True)
-            ):
+            if found := cached_file(source, name, revision=revision, local_files_only=True):
                 shutil.copyfile(found, folder / name)
 
 
@@ -78,21 +114,31 @@ def _refuse_own_network(source: str) -> None:
 
 def load_config(source: str) -> Any:
     _refuse_own_network(source)
-    with _opening(source):
-        return AutoConfig.from_pretrained(source)
+    with _opening(source) as where:
+        return AutoConfig.from_pretrained(**where)
+
+
+def auto_class(config: Any) -> Any:
+    """Some models that also read images, such as Mistral 3, are not listed as causal language models."""
+    listed = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    sees = not listed and not config.is_encoder_decoder and config.get_text_config() is not config
+    return transformers.AutoModelForImageTextToText if sees else AutoModelForCausalLM
 
 
 def load_network(source: str, dtype: torch.dtype | str) -> PreTrainedModel:
-    _refuse_own_network(source)
-    with _opening(source):
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            source, dtype=dtype, output_loading_info=True, **NO_HUB_KERNELS
-        )
+    """Any part that reads images or sound is kept, and frozen."""
+    kind = auto_class(load_config(source))
+    with _opening(source) as where:
+        loaded = kind.from_pretrained(**where, dtype=dtype, output_loading_info=True, **NO_HUB_KERNELS)
         network, report = loaded
         # transformers would carry on with random values in their place.
         if missing := sorted(report["missing_keys"]):
             raise BodebError(f"{source}: the weights lack {missing[0]}. Give a whole causal language model.")
-    check_window(Path(source), getattr(network.config, "max_position_embeddings", None))
+    check_window(Path(source), _positions(network.config))
+    network.requires_grad_(False)
+    for module in text_modules(network).values():
+        for parameter in module.parameters(recurse=False):
+            parameter.requires_grad_(parameter.is_floating_point())
     return network
 
 
@@ -119,11 +165,15 @@ def scratch_config(size: str, tokenizer: Any, positions: int | None) -> GPT2Conf
     )
 
 
+def _positions(config: Any) -> int | None:
+    return getattr(config.get_text_config(), "max_position_embeddings", None)
+
+
 def whole_window(config: Any, asked: int | None = None) -> int:
-    positions = getattr(config, "max_position_embeddings", None)
+    positions = _positions(config)
     if asked and positions and asked > positions:
         raise BodebError(f"--context-limit {asked} is more than the model's {positions} positions. Lower it.")
-    return asked or positions or DEFAULT_CONTEXT_LIMIT
+    return asked or steady_positions(config.get_text_config()) or positions or DEFAULT_CONTEXT_LIMIT
 
 
 def choose_context_limit(config: Any, asked: int | None) -> int:

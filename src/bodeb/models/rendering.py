@@ -7,15 +7,15 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from bodeb.models.chat_template import ChatTemplate
-from bodeb.models.folder import Rendering
+from bodeb.models.chat_template import REASONING, ChatTemplate, advice
+from bodeb.models.folder import RENDERING_VERSION, ModelCard, Rendering
 from bodeb.support.errors import BodebError
 from bodeb.support.text import encodable
 
@@ -41,37 +41,55 @@ class Rendered:
 
 
 class Renderer:
-    def __init__(self, tokenizer: Any, style: Rendering | None = None) -> None:
+    def __init__(
+        self, tokenizer: Any, style: Rendering | None = None, version: int = RENDERING_VERSION
+    ) -> None:
+        self.version = version
         self.style: Rendering = style or default_rendering(tokenizer)
         # A private copy, on which control tokens are plain text and nothing is cut or padded.
         self._plain = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._plain.no_truncation()
         self._plain.no_padding()
         self._plain.encode_special_tokens = True
-        self._template = ChatTemplate(tokenizer, self._plain) if self.style == "chat" else None
+        self._template = ChatTemplate(tokenizer, self._plain, version > 1) if self.style == "chat" else None
         self._eos: int = tokenizer.eos_token_id
         if self.style == "eos" and self._eos is None:
-            raise BodebError(
-                f"{tokenizer.name_or_path}: there is no end-of-text token. Use --rendering tabs."
-            )
+            raise BodebError(f"{tokenizer.name_or_path}: there is no end-of-text token. {advice('tabs')}")
+        first = self._plain.encode("a").ids[:1]
+        self.bos: list[int] = first if version > 1 and first == [tokenizer.bos_token_id] else []
+        """What opens a text for this model. A chat template writes its own."""
         # The ids that rendering puts at the end of a scored turn.
         self.separators = {self._template.end_of_turn if self._template else self._eos}
         if self.style == "tabs":
             self._tab, self._newline = (self._separator(text, tokenizer.name_or_path) for text in "\t\n")
             self.separators = {self._tab, self._newline}
 
+    @staticmethod
+    def of(tokenizer: Any, card: ModelCard | None) -> "Renderer":
+        """As the model was trained."""
+        return Renderer(tokenizer, card.rendering, card.rendering_version) if card else Renderer(tokenizer)
+
     def _separator(self, text: str, model: str) -> int:
         ids = self._plain.encode(text, add_special_tokens=False).ids
         if not ids or self._plain.decode(ids[-1:]) != text:
-            raise BodebError(f"{model}: the tokenizer has no token for {text!r}. Use --rendering eos.")
+            raise BodebError(f"{model}: the tokenizer has no token for {text!r}. {advice('eos')}")
         return ids[-1]
 
     @property
     def fingerprint(self) -> str:
         template = self._template.source if self._template else None
         return hashlib.sha256(
-            json.dumps([self._plain.to_str(), self.style, self._eos, template]).encode()
+            json.dumps([self._plain.to_str(), self.style, self._eos, template, self.version]).encode()
         ).hexdigest()
+
+    def for_training(self, conversation: Conversation) -> list[Conversation]:
+        """One for each reply, if the template shows a past reply otherwise than it prompts for a new one."""
+        if not (self._template and self._template.rewrites_history):
+            return [conversation]
+        return [
+            replace(conversation, turns=conversation.turns[: at + 1], scored=(at,))
+            for at in conversation.scored
+        ]
 
     def render(self, conversations: Sequence[Conversation]) -> list[Rendered]:
         texts = [[self._tidy(text) for text in (c.system or "", *c.turns)] for c in conversations]
@@ -96,7 +114,7 @@ class Renderer:
         tabs = self.style == "tabs"
         separator = self._tab if tabs else self._eos
         # In the concatenated corpus every conversation follows a newline, so a lone one does too.
-        ids = ([self._newline] if tabs else []) + ([*system, separator] if system else [])
+        ids = self.bos + ([self._newline] if tabs else []) + ([*system, separator] if system else [])
         starts = []
         for turn in turns:
             starts.append(len(ids))
@@ -132,9 +150,11 @@ class Renderer:
             [[i] for i in range(self._plain.get_vocab_size())], skip_special_tokens=True
         )
 
-    def end_tokens(self, token_texts: list[str]) -> set[int]:
-        """The ids that end a reply."""
-        ends = self.separators | ({self._eos} if self._eos is not None else set())
+    def end_tokens(self, token_texts: list[str], declared: int | list[int] | None = None) -> set[int]:
+        """The ids that end a reply. `declared` is a generation config's. Reasoning is no reply, so it may not begin."""
+        more = [self._eos, *(declared if isinstance(declared, list) else [declared])]
+        more += map(self._plain.token_to_id, REASONING)
+        ends = self.separators | {end for end in more if end is not None}
         if self.style == "tabs":
             ends |= {i for i, text in enumerate(token_texts) if "\t" in text or "\n" in text}
         return ends

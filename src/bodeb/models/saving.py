@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bodeb.models.folder import CARD, GGUF, LATENT, LOG, SCALES, ModelCard
+from bodeb.models.folder import ADAPTER, CARD, GGUF, LATENT, LOG, OLDER_TOKENIZER_FILES, SCALES, ModelCard
 from bodeb.support.errors import BodebError
 from bodeb.support.files import PARTIAL, exclusive, write_text, writing
 from bodeb.support.networks import quietly
@@ -21,7 +21,11 @@ _OF_ANY_MODEL = (
     "model.safetensors*",
     SCALES,
     LATENT,
+    ADAPTER,
     GGUF,
+    "adapter_config.json",
+    "adapter_model.safetensors",
+    *OLDER_TOKENIZER_FILES,
     "chat_template.jinja",
     "generation_config.json",
 )

@@ -1,6 +1,8 @@
 """From a model's name or folder to a `Replier`."""
 
+import hashlib
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -35,12 +37,12 @@ def load_replier(source: str | Path, loading: LoadingSettings, *, serving: bool 
         raise BodebError(
             "--dtype int8 is for causal language models on a CPU. Leave it out, or add --device cpu."
         )
-    renderer = Renderer(pretrained.load_tokenizer(name), card.rendering if card else None)
+    renderer = Renderer.of(pretrained.load_tokenizer(name), card)
     limit = loading.context_limit or (card.context_limit if card else None)
     runner: Runner
     if card and method.baseline:
         baseline, limit = baselines.load(folder, card, device), limit or card.context_limit
-        size = baseline.vocabulary_size
+        size, ends, weights = baseline.vocabulary_size, None, ""
         if isinstance(baseline, Conditioned):
             network = baseline.language_model()
             limit = pretrained.whole_window(network.stock.config, limit)
@@ -48,9 +50,19 @@ def load_replier(source: str | Path, loading: LoadingSettings, *, serving: bool 
         else:
             runner = BaselineRunner(baseline)
     else:
-        baseline, network = None, _load_network(name, loading.dtype, device)
-        config, size = network.stock.config, len(network.stock.get_output_embeddings().weight)
-        limit = pretrained.whole_window(config, limit)
+        wanted = loading.dtype or ("float32" if device.type == "cpu" else "auto")
+        stock: Any = pretrained.load_network(name, "auto" if wanted == "int8" else wanted)
+        config, size, ends = (
+            stock.config,
+            len(stock.get_output_embeddings().weight),
+            stock.generation_config.eos_token_id,
+        )
+        limit, weights = (
+            pretrained.whole_window(config, limit),
+            _fingerprint(stock) + "/int8" * (wanted == "int8"),
+        )
+        baseline, network = None, Network(stock, limit).to(device).requires_grad_(False).eval()
+        (quantize if wanted == "int8" else speed_up_products)(stock)
         # The card names a run's replies files, so it stays the same whatever the limit.
         usual = pretrained.choose_context_limit(config, None)
         card = card or ModelCard(method="finetune", base=name, rendering=renderer.style, context_limit=usual)
@@ -64,16 +76,16 @@ def load_replier(source: str | Path, loading: LoadingSettings, *, serving: bool 
     if serving and isinstance(runner, BlockRunner):
         runner.favour_latency()
     texts = renderer.token_texts()
-    vocabulary = Vocabulary.of(texts, renderer.end_tokens(texts), size, device)
-    return Replier(Scheduler(runner, Sampler(vocabulary), baseline), renderer, card, limit)
+    vocabulary = Vocabulary.of(texts, renderer.end_tokens(texts, ends), size, device)
+    return Replier(Scheduler(runner, Sampler(vocabulary), baseline), renderer, card, limit, weights)
 
 
-def _load_network(name: str, dtype: str | None, device: torch.device) -> Network:
-    wanted = dtype or ("float32" if device.type == "cpu" else "auto")
-    stock = pretrained.load_network(name, "auto" if wanted == "int8" else wanted)
-    network = Network(stock).to(device).requires_grad_(False).eval()
-    (quantize if wanted == "int8" else speed_up_products)(stock)
-    return network
+def _fingerprint(stock: Any) -> str:
+    """Of the type, and of about a thousand values spread over each tensor."""
+    digest = hashlib.sha256(str(stock.dtype).encode())
+    for weight in stock.parameters():
+        digest.update(weight.detach().flatten()[:: weight.numel() // 1024 | 1].float().numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _cache_bytes(loading: LoadingSettings, device: torch.device) -> int:

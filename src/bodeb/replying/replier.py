@@ -41,13 +41,17 @@ class Ticket:
 class Replier:
     """A loaded model."""
 
-    def __init__(self, scheduler: Scheduler, renderer: Renderer, card: ModelCard, context_limit: int) -> None:
+    def __init__(
+        self, scheduler: Scheduler, renderer: Renderer, card: ModelCard, context_limit: int, weights: str = ""
+    ) -> None:
         self.scheduler, self.renderer, self.card, self.context_limit = (
             scheduler,
             renderer,
             card,
             context_limit,
         )
+        self.weights = weights
+        """Tells these weights, in this precision, from others."""
         self.tickets: dict[Request, Ticket] = {}
 
     def persona(self, given: str | None) -> str | None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import nullcontext
+from copy import copy
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,9 @@ from bodeb.corpus import Context, Corpus
 from bodeb.engine.decoder import choose_decoder
 from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelection
 from bodeb.models.folder import read_card
+from bodeb.models.pretrained import load_tokenizer
 from bodeb.models.processes import Processes
+from bodeb.models.rendering import Renderer
 from bodeb.replying.loading import load_replier
 from bodeb.replying.messages import Generated, Prompt, Uncertainty
 from bodeb.replying.model import Model, replier_of
@@ -30,7 +33,7 @@ _PROMPTS_BETWEEN_GATHERS = 64
 def _finished_lines(out: Path, run: str, work: list[tuple[Context, Prompt, int]]) -> tuple[int, int]:
     """How many whole lines this run has written, and their bytes. A line that a crash cut short is not one."""
     lines = size = 0
-    opening = _line({"run": run}).removesuffix(b"}\n")
+    opening = _opening(run)
     places = ((list(context.turns), context.dialogue_id, draw) for context, _, draw in work)
     with out.open("rb") as file:
         for number, line in enumerate(file, 1):
@@ -50,6 +53,15 @@ def _finished_lines(out: Path, run: str, work: list[tuple[Context, Prompt, int]]
             if line.endswith(b"\n"):
                 lines, size = number, size + len(line)
     return lines, size
+
+
+def _begun_by(out: Path, run: str) -> bool:
+    with out.open("rb") as file:
+        return file.readline().startswith(_opening(run))
+
+
+def _opening(run: str) -> bytes:
+    return _line({"run": run}).removesuffix(b"}\n")
 
 
 def _write_from(out: Path, size: int, line: bytes) -> int:
@@ -156,7 +168,12 @@ def write_replies(
         card.calibration.get("abstention") if decoding.abstain else None,
         *([loading.context_limit] if loading.context_limit else []),
     )
-    run = f"{derive_seed(*recipe):016x}"
+    run, earlier = (f"{derive_seed(*recipe, *more):016x}" for more in ([replier.weights], []))
+    if out.exists() and not overwrite and _begun_by(out, earlier):
+        # Its run was named before the weights counted, and it was rendered as models then were.
+        run, replier = earlier, copy(replier)
+        if replier.renderer.version > 1:
+            replier.renderer = Renderer(load_tokenizer(card.base), card.rendering, 1)
 
     with exclusive(out) if processes.is_main else nullcontext():
         done, size = _finished_lines(out, run, work) if out.exists() and not overwrite else (0, 0)

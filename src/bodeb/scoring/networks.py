@@ -19,7 +19,14 @@ from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.output_cache import OutputCache, Texts
 from bodeb.support.errors import BodebError
 from bodeb.support.fast_linear import narrow_products, speed_up_products
-from bodeb.support.networks import NO_HUB_KERNELS, choose_arithmetic, choose_device, fuse_gelu, quietly
+from bodeb.support.networks import (
+    NO_HUB_KERNELS,
+    choose_arithmetic,
+    choose_device,
+    fuse_gelu,
+    own_code,
+    quietly,
+)
 from bodeb.support.terminal import progress_bar
 
 Encoded = dict[str, list[int]]
@@ -40,7 +47,7 @@ class Network:
         self._device = choose_device(options.device)
         self._narrow = choose_arithmetic(options.judge_dtype, self._device) == torch.bfloat16
         with self._loading():
-            self._config = transformers.AutoConfig.from_pretrained(name)
+            self._config = transformers.AutoConfig.from_pretrained(name, **own_code())
             self.identity = f"{name}@{_revision(name)}" + "/bfloat16" * self._narrow
 
     def _encode(self, texts: Texts) -> Encoded:
@@ -89,13 +96,13 @@ class Network:
     @cached_property
     def _tokenizer(self) -> Any:
         with self._loading():
-            return transformers.AutoTokenizer.from_pretrained(self.name)
+            return transformers.AutoTokenizer.from_pretrained(self.name, **own_code())
 
     @cached_property
     def _model(self) -> Any:
         with self._loading():
             model = getattr(transformers, self._auto_class).from_pretrained(
-                self.name, dtype=torch.float32, **NO_HUB_KERNELS
+                self.name, dtype=torch.float32, **NO_HUB_KERNELS, **own_code()
             )
         fuse_gelu(model)
         (narrow_products if self._narrow else speed_up_products)(model.to(self._device))

@@ -1,5 +1,6 @@
 """Handling stock transformers networks, for the dialogue models and the judges alike."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,9 +11,24 @@ from huggingface_hub.utils import enable_progress_bars
 from transformers.activations import NewGELUActivation
 
 from bodeb.support.errors import BodebError
+from bodeb.support.settings import TRUST_VARIABLE
 
 # Kernels from the hub need a connection, and a fused one could bypass a Bayesian layer.
 NO_HUB_KERNELS: dict[str, Any] = {"use_kernels": False}
+
+
+def own_code() -> dict[str, Any]:
+    """Whether a checkpoint's code may run. Left unsaid, transformers asks, and piped input would answer."""
+    return {"trust_remote_code": os.environ.get(TRUST_VARIABLE) == "1"}
+
+
+def text_modules(network: Any) -> dict[str, Any]:
+    """By name: every module but those that read images or sound."""
+    parts = [network]
+    if network.config.get_text_config() is not network.config:
+        parts = [network.get_decoder(), network.get_output_embeddings()]
+    used = {module for part in parts for module in part.modules()}
+    return {name: module for name, module in network.named_modules() if module in used}
 
 
 def choose_device(name: str) -> torch.device:

@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from bodeb.support.errors import BodebError
 
+# In no group, since groups are stored with a model, and a model must not be able to vouch for itself.
+TRUST_FLAG, TRUST_VARIABLE = "--trust-remote-code", "BODEB_TRUST_REMOTE_CODE"
+
 
 def describe_invalid(error: ValidationError) -> str:
     """Pydantic's findings as one line, without its links and type codes."""

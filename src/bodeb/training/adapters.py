@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 from bodeb.bayes.linear import in_by_out, is_linear
-from bodeb.support.networks import gather
+from bodeb.support.networks import gather, text_modules
 
 
 def _factors(wrapper: Any) -> tuple[Tensor, Tensor]:
@@ -23,7 +23,9 @@ class Adapters:
 
         head = stock.get_output_embeddings()
         self._layers = {
-            name: layer for name, layer in stock.named_modules() if is_linear(layer) and layer is not head
+            name: layer
+            for name, layer in text_modules(stock).items()
+            if is_linear(layer) and layer is not head
         }
         config = LoraConfig(
             r=rank,
@@ -37,6 +39,14 @@ class Adapters:
                 parameter.data = parameter.data.float()
         self.factors: dict[str, Callable[[], tuple[Tensor, Tensor]]] = {
             f"{name}.weight": partial(_factors, stock.get_submodule(name)) for name in self._layers
+        }
+
+    def stored(self) -> dict[str, Tensor]:
+        """Under the names of peft's files, with the scaling folded in."""
+        return {
+            f"base_model.model.{name}.lora_{letter}.weight": gather(factor).detach().cpu()
+            for name in self._layers
+            for letter, factor in zip("AB", self.factors[f"{name}.weight"](), strict=True)
         }
 
     def merged(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -54,10 +54,12 @@ def convert_model(
             for site in find_sites(stock, bayes, conversion.seed)
             for kind in site.means
         }
+        renderer = Renderer.of(tokenizer, inherited)
         card = ModelCard(
             method=conversion.method,
             base=base,
-            rendering=Renderer(tokenizer, inherited.rendering if inherited else None).style,
+            rendering=renderer.style,
+            rendering_version=renderer.version,
             context_limit=(inherited.context_limit if inherited else pretrained.whole_window(stock.config)),
             system=inherited.system if inherited and conversion.system is None else conversion.system,
             noise_seed=derive_seed("noise", conversion.seed) % 2**31,
@@ -66,5 +68,5 @@ def convert_model(
         )
         with installing(out, card) as staged:
             stock.save_pretrained(staged)
-            tokenizer.save_pretrained(staged)
+            pretrained.save_tokenizer(tokenizer, staged)
             save_file(scales, staged / SCALES)

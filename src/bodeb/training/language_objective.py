@@ -13,7 +13,7 @@ from bodeb.bayes.placement import find_sites
 from bodeb.bayes.posterior import RHO_SUFFIX, AdapterPosterior, LearnedPosterior, Posterior
 from bodeb.bayes.settings import BayesSettings
 from bodeb.models.baselines.base import GENERATOR, Losses
-from bodeb.models.folder import SCALES
+from bodeb.models.folder import ADAPTER, SCALES
 from bodeb.models.methods import METHODS
 from bodeb.models.network import Network
 from bodeb.support.networks import gather
@@ -110,7 +110,9 @@ class LanguageObjective(Objective):
             if not name.endswith(RHO_SUFFIX)
         }
         if self._adapters:
-            weights = self._adapters.merged(weights)
+            weights, factors = self._adapters.merged(weights), self._adapters.stored()
+            if self._hardware.is_main:
+                save_file(factors, folder / ADAPTER)
         scales = self._posterior.stored_scales() if self._posterior else None
         stock.save_pretrained(folder, state_dict=weights, is_main_process=self._hardware.is_main)
         if scales and self._hardware.is_main:

@@ -5,13 +5,14 @@ from typing import Any
 
 import psutil
 import torch
-from transformers import AutoModelForCausalLM
 
 from bodeb.bayes.linear import is_linear
 from bodeb.bayes.placement import find_sites
 from bodeb.bayes.settings import BayesSettings
 from bodeb.models.methods import METHODS
+from bodeb.models.pretrained import auto_class
 from bodeb.support.errors import BodebError
+from bodeb.support.networks import own_code
 from bodeb.support.terminal import log
 from bodeb.training.hardware import Hardware
 from bodeb.training.settings import TrainingSettings
@@ -26,7 +27,7 @@ def _estimate(
     """The bytes of weights, scales, gradients and optimiser state; and of one pass's activations and logits."""
     with torch.device("meta"):
         try:
-            shapes = AutoModelForCausalLM.from_config(config)
+            shapes = auto_class(config).from_config(config, **own_code())
         except ValueError:
             raise BodebError(
                 f"{settings.base}: not a causal language model. Choose another --base."
@@ -46,7 +47,7 @@ def _estimate(
     # Autograd keeps about 1.5 numbers a token for each input and output of a linear layer.
     in_blocks = 1.5 * number * widths * tokens + drawn
     if settings.activation_checkpointing:
-        in_blocks *= min(1.0, 2 / getattr(config, "num_hidden_layers", 1))
+        in_blocks *= min(1.0, 2 / getattr(config.get_text_config(), "num_hidden_layers", 1))
     copies_of_logits = 1 if hardware.device.type == "cpu" else 3.5
     return held, in_blocks + 4 * copies_of_logits * tokens * len(head.weight) + 12 * max(sizes)
 

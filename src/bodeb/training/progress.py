@@ -38,6 +38,7 @@ class Validation(BaseModel):
 class Progress(BaseModel):
     run: dict[str, Any]
     """What a resumed run must share with this one."""
+    rendering_version: int = 1
     phases: list[Phase] = [Phase()]
     """Those that are not over, the current one first."""
     phase_began_at_step: int = 0

@@ -86,7 +86,8 @@ def conversations_of(dialogue: Dialogue, renderer: Renderer, system: str | None)
             assistants = tuple(i for i in replies if dialogue.speakers[i] == "assistant")
             replies = assistants if assistants or dialogue.chosen is None else replies
         sides = [tuple(i for i in replies if i % 2 == parity) for parity in (1, 0)]
-    return [Conversation(dialogue.turns, dialogue.system or system, side) for side in sides if side]
+    whole = [Conversation(dialogue.turns, dialogue.system or system, side) for side in sides if side]
+    return [part for conversation in whole for part in renderer.for_training(conversation)]
 
 
 def _sequences(
@@ -100,7 +101,7 @@ def _sequences(
             ):
                 if limit is None:
                     # In one long text, the newline that ends a conversation also opens the next.
-                    shared = int(renderer.style == "tabs")
+                    shared = int(renderer.style == "tabs" and not renderer.bos)
                     yield Sequence(rendered.ids[shared:], rendered.scored[shared:])
                 else:
                     yield from (Sequence(*window) for window in windows(rendered, limit))

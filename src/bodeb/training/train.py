@@ -11,7 +11,8 @@ from bodeb.bayes.settings import BayesSettings
 from bodeb.corpus import Corpus
 from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.baselines import class_of
-from bodeb.models.folder import CARD, LOG, ModelCard, read_card
+from bodeb.models.folder import CARD, LOG, RENDERING_VERSION, ModelCard, read_card
+from bodeb.models.pretrained import save_tokenizer
 from bodeb.models.rendering import Renderer
 from bodeb.models.saving import STAGING, claiming, installing
 from bodeb.support.errors import BodebError
@@ -74,7 +75,10 @@ def _train(
     inherited = read_card(Path(settings.base)) if settings.base else None
     system = settings.system if settings.system is not None or not inherited else inherited.system
     tokenizer, limit = tokenizer_and_limit(run, corpus, system)
-    renderer = Renderer(tokenizer, settings.rendering or (inherited.rendering if inherited else None))
+    if not progress.step:
+        progress.rendering_version = inherited.rendering_version if inherited else RENDERING_VERSION
+    style = settings.rendering or (inherited.rendering if inherited else None)
+    renderer = Renderer(tokenizer, style, progress.rendering_version)
 
     corpus.warn_of_leaks("validation")
     store = tokenise(corpus, "train", renderer, limit if settings.regime == "dialogues" else None, system)
@@ -104,6 +108,7 @@ def _train(
         method=settings.method,
         base=settings.base,
         rendering=renderer.style,
+        rendering_version=renderer.version,
         context_limit=limit,
         system=system,
         noise_seed=derive_seed("noise", settings.seed) % 2**31,
@@ -116,7 +121,7 @@ def _train(
         trainer.objective.save(staged)
         hardware.wait()
         if hardware.is_main:
-            tokenizer.save_pretrained(staged)
+            save_tokenizer(tokenizer, staged)
             shutil.copyfile(log_file, staged / LOG)
             checkpoint.mark_unfinished()
     return card

@@ -48,7 +48,7 @@ class Cvae(Variational):
         if not self.network.packs:
             raise BodebError(
                 f"{stock.name_or_path}: the CVAEs cannot run on {stock.config.model_type} models. "
-                "Choose a --base of the GPT-2, Llama, Qwen, Mistral, Gemma or NeoX families."
+                "Choose a --base with ordinary attention in every layer, such as GPT-2 or Llama."
             )
         self.units, hidden, bag = (shape.widths[name] for name in ("latent", "gaussian", "bag"))
         self.prior, self.posterior = (GaussianNetwork(n * self.width, hidden, self.units) for n in (1, 2))

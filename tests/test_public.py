@@ -15,7 +15,7 @@ from bodeb.scoring.catalog import METRICS
 from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.comparison.findings import Cell, System
 from bodeb.scoring.evaluate import Scores
-from bodeb.serving.chat.request import ChatRequest
+from bodeb.serving.chat.bodies import ChatRequest
 from bodeb.studies.running import Study
 
 LINES = (Path(__file__).parent / "public.txt").read_text().splitlines()

@@ -1,5 +1,6 @@
 import json
 
+import openai
 import pytest
 from browsers import PATIENCE_MS, chromium
 from servers import Server
@@ -31,6 +32,16 @@ def server(served_folder, markup):
     flags = ["--max-queue", 24, "--max-new-tokens", 12, "--batch-size", 16, "--fallback", markup]
     with Server("serve", served_folder, *flags, "--allow-origin", "http://localhost:3000/") as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def local(served_folder):
+    return bodeb.load(served_folder)
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
 
 
 @pytest.fixture(scope="module")

@@ -22,16 +22,6 @@ LONG = {"messages": HELLO, "mean": True, "max_tokens": 1000}
 
 
 @pytest.fixture(scope="module")
-def local(served_folder):
-    return bodeb.load(served_folder)
-
-
-@pytest.fixture(scope="module")
-def client(server):
-    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
-
-
-@pytest.fixture(scope="module")
 def create(client):
     return lambda messages=HELLO, **fields: client.chat.completions.create(
         model="any", messages=messages, **fields
@@ -67,7 +57,14 @@ def test_models(client):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"variety": 0.9}, {"paper": True}, {"mean": True}, {"temperature": 0.8, "top_p": 0.7}, {"top_k": 5}],
+    [
+        {},
+        {"variety": 0.9},
+        {"paper": True},
+        {"mean": True},
+        {"paper": True, "temperature": 0.8, "top_p": 0.7},
+        {"variety": 0.5, "top_k": 5},
+    ],
 )
 def test_replies_are_the_librarys(create, local, settings):
     completion = create(seed=3, n=3, extra_body=settings)
@@ -212,11 +209,12 @@ def test_a_full_queue_refuses_until_a_client_leaves(create, server, stream):
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages[0].content"),
         ({"n": 17}, "n"),
         ({"n": True}, "n"),
-        ({"max_tokens": 10**30}, "max_tokens"),
+        ({"max_tokens": 0}, "max_tokens"),
+        ({"n": 9, "candidates": 2}, "candidates"),
         ({"temperature": 3}, "temperature"),
         ({"stop": [1]}, "stop[0]"),
         ({"top_logprobs": 2}, "top_logprobs"),
-        ({"presence_penalty": 0.5}, "presence_penalty"),
+        ({"tool_choice": "required"}, "tool_choice"),
         ({"varietty": 1}, "varietty"),
         ({"variety": 1, "paper": True}, None),
     ],

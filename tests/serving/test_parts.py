@@ -12,8 +12,9 @@ from bodeb.engine.settings import DecodingSettings
 from bodeb.replying.messages import Generated, Token
 from bodeb.replying.model import replier_of
 from bodeb.replying.stops import apply_stops
+from bodeb.serving.chat.bodies import ChatRequest
 from bodeb.serving.chat.metrics import Metrics
-from bodeb.serving.chat.request import ChatRequest, read_request
+from bodeb.serving.chat.request import read_request
 from bodeb.serving.chat.worker import ChatJob, Worker
 from bodeb.serving.extra import require_serve_extra
 from bodeb.serving.listening import listen
@@ -23,7 +24,8 @@ from bodeb.support.errors import BodebError
 
 def order(content="Hi.", flags=None, **fields):
     request = ChatRequest(messages=[{"role": "user", "content": content}], **fields)
-    return read_request(request, DecodingSettings(**flags or {}), Limits())
+    (prompt,), decoding = read_request(request, DecodingSettings(**flags or {}), Limits())
+    return prompt, decoding
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
@@ -57,7 +59,17 @@ def test_stopping_a_stream_is_stopping_at_the_first_letter_that_ends_a_stop(piec
             {"temperature": 0.7},
             {"mean": True, "max_new_tokens": 9, "temperature": 0.7},
         ),
-        ({"variety": 0.8}, {"temperature": 0.7}, {"temperature": 0.7}),
+        ({"variety": 0.8}, {"temperature": 1}, {"variety": 0.8}),
+        ({}, {"temperature": 0.7, "top_k": 40}, {"variety": 0.45, "top_k": 40}),
+        ({}, {"temperature": 2, "top_k": -1}, {"variety": 1, "top_k": 0}),
+        ({"top_k": 5}, {"temperature": 0, "top_p": 0.9}, {"variety": 0}),
+        ({}, {"temperature": 0, "variety": 0.3}, {"variety": 0.3}),
+        ({}, {"contrast": 0.1, "candidates": 2}, {"variety": 0.5, "contrast": 0.1, "candidates": 2}),
+        ({}, {"temperature": 0.7, "paper": True}, {"temperature": 0.7, "paper": True}),
+        ({"temperature": 0.8}, {"top_p": 0.9}, {"temperature": 0.8, "top_p": 0.9}),
+        ({"fixed_draw": 1}, {"temperature": 0}, {"fixed_draw": 1, "temperature": 0}),
+        ({}, {"max_tokens": 10**30}, {"max_new_tokens": 4096}),
+        ({}, {"max_tokens": -1, "max_new_tokens": 3}, {"max_new_tokens": 3}),
         ({"variety": 0.8}, {"top_p": 1.0}, {"variety": 0.8, "top_p": 1.0}),
         ({"mean": True, "top_k": 5}, {"variety": 0.2}, {"variety": 0.2}),
         ({"noise": 2.0, "fixed_draw": 1}, {"mean": True}, {"mean": True}),

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from bodeb.engine.settings import DecodingSettings
 from bodeb.models.folder import ModelCard
 
@@ -59,8 +61,27 @@ def default_variety(card: ModelCard) -> float | None:
     return DEFAULT_VARIETY if varied else None
 
 
+def _on_the_dial(standing: DecodingSettings, sent: dict[str, Any]) -> dict[str, Any]:
+    """Clients send a temperature and filters unasked, so they steer the dial, unless plain sampling is named."""
+    asked, temperature = DecodingSettings(**sent), sent.get("temperature")
+    if asked.mean or asked.paper:
+        return sent
+    variety = asked.variety
+    if variety is None:
+        plain = sent.get("mean", standing.mean) or sent.get("paper", standing.paper)
+        untouched = temperature is None and (standing.by_hand() or not asked.by_hand())
+        if plain or untouched or (temperature == 0 and standing.fixed_draw is not None):
+            return sent
+        usual = standing.variety or DEFAULT_VARIETY
+        points = (0, 0.7, 1, 2), (0, 0.9 * usual, usual, 1)
+        variety = float(np.interp(1 if temperature is None else temperature, *points))
+    dropped = {"temperature"} if variety else {"temperature", "top_k", "top_p", "min_p", "noise"}
+    return {name: value for name, value in sent.items() if name not in dropped} | {"variety": variety}
+
+
 def overruling(standing: DecodingSettings, sent: dict[str, Any]) -> DecodingSettings:
     """A request's fields over a server's flags, less those flags that choose another way of decoding."""
+    sent = _on_the_dial(standing, sent)
     asked, overruled = DecodingSettings(**sent), set[str]()
     if asked.variety is not None or asked.paper:
         overruled = {"variety", "paper", "mean", *standing.by_hand()}

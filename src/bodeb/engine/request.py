@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from torch import Tensor
+
 from bodeb.engine.decoder import Decoder
 from bodeb.models.protocol import Line
 
@@ -22,6 +24,8 @@ class Request:
     """The prompt with the context left out. Contrast and selection need it."""
     continues: bool = False
     """The prompt ends with the start of the reply, which may therefore end at once."""
+    penalties: tuple[float, float] = (0.0, 0.0)
+    """As `Prompt.penalties`."""
     noise_seed: int | None = 0
     """None gives every draw noise of its own, and so a batch of its own."""
     fixed_draw: bool = False
@@ -42,6 +46,11 @@ class Request:
 class Odds(NamedTuple):
     logprob: float
     alternatives: list[tuple[int, float]]
+
+    @staticmethod
+    def of(token: int, log_p: Tensor, alternatives: int) -> "Odds":
+        values, ids = log_p.topk(min(alternatives, len(log_p)))
+        return Odds(float(log_p[token]), list(zip(ids.tolist(), values.tolist(), strict=True)))
 
 
 @dataclass(eq=False)

@@ -111,6 +111,10 @@ class Sampler:
         log_p = logits.log_softmax(1) if reported or decoder.is_guided or log_q is not None else logits
         # Barred first, or a barred token could be the only plausible one.
         scores = logits.copy_(log_p) if decoder.is_guided else logits
+        for row, own in zip(rows, scores, strict=True):
+            if any(row.request.penalties) and row.tokens:
+                used, times = self._tensor(row.tokens).unique(return_counts=True)
+                own[used] -= row.request.penalties[0] + row.request.penalties[1] * times
         if silent := [at for at, state in enumerate(states) if not state.has_spoken]:
             scores[silent] = scores[silent].masked_fill_(self.vocabulary.unfit_to_open, -torch.inf)
         if decoder.is_guided:
@@ -130,8 +134,7 @@ class Sampler:
             row.finish_reason = "stop"
             return
         if row.request.alternatives is not None:
-            values, ids = log_p.topk(min(row.request.alternatives, len(log_p)))
-            row.odds.append(Odds(float(log_p[token]), list(zip(ids.tolist(), values.tolist(), strict=True))))
+            row.odds.append(Odds.of(token, log_p, row.request.alternatives))
         row.tokens.append(token)
         state.has_spoken |= self._visible[token]
         if state.repeats:

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 from bodeb.support.errors import BodebError
 
 _PLACEHOLDER = re.compile("\ue000(\\w+)\ue001")
-REASONING = {"<think>": "</think>", "[THINK]": "[/THINK]"}
+REASONING = {"<think>": "</think>", "[THINK]": "[/THINK]", "<|channel>": "<channel|>"}
 # The day that Llama 3's own template falls back on.
 _TODAY = date(2024, 7, 26)
 
@@ -34,6 +34,12 @@ def advice(rendering: str) -> str:
     return f"Fine-tune it with `bodeb train --rendering {rendering}`, or choose another model."
 
 
+def with_controls(plain: Tokenizer) -> Tokenizer:
+    copy = Tokenizer.from_str(plain.to_str())
+    copy.encode_special_tokens = False
+    return copy
+
+
 def _placeholder(name: object) -> str:
     return f"\ue000{name}\ue001"
 
@@ -45,8 +51,7 @@ class ChatTemplate:
             raise BodebError(f"{tokenizer.name_or_path}: there is no chat template. {advice('eos')}")
         self.source = tokenizer.chat_template
         self._tokenizer, self._plain, self._as_prompted = tokenizer, plain, as_prompted
-        self._with_controls = Tokenizer.from_str(plain.to_str())
-        self._with_controls.encode_special_tokens = False
+        self._with_controls = with_controls(plain)
         self._controls = {i for i, token in plain.get_added_tokens_decoder().items() if token.special}
         self._markups: dict[tuple[int, bool, bool], list[str]] = {}
         closing = self._with_controls.encode(self._markup(2, False, False)[-1], add_special_tokens=False).ids
@@ -71,7 +76,7 @@ class ChatTemplate:
                 add_generation_prompt=awaits_reply,
                 enable_thinking=False,
             )
-        except TemplateError:
+        except (TemplateError, TypeError):
             return ""
 
     def _unusable(self, reason: str) -> BodebError:

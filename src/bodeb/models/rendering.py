@@ -8,18 +8,22 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from bodeb.models.chat_template import REASONING, ChatTemplate, advice
+from bodeb.models.chat_template import REASONING, ChatTemplate, advice, with_controls
 from bodeb.models.folder import RENDERING_VERSION, ModelCard, Rendering
 from bodeb.support.errors import BodebError
 from bodeb.support.text import encodable
 
 _SEPARATORS = re.compile(r"\s*[\t\n\r]\s*")
+_BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,29 @@ class Renderer:
 
     def encode(self, text: str) -> list[int]:
         return self._plain.encode(self._tidy(text), add_special_tokens=False).ids
+
+    def encode_raw(self, text: str) -> list[int]:
+        """Of a prompt that its sender has rendered: nothing is stripped, and control tokens count."""
+        ids = self._with_controls.encode(encodable(text), add_special_tokens=False).ids
+        return ids if ids[:1] == self.bos else self.bos + ids
+
+    @cached_property
+    def _with_controls(self) -> Tokenizer:
+        return with_controls(self._plain)
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """The text that each id adds, control tokens included."""
+        stream = DecodeStream(skip_special_tokens=False)
+        return [stream.step(self._plain, token) or "" for token in ids]
+
+    def token_bytes(self, token: int) -> bytes:
+        before, piece = self.encode("a"), self._plain.id_to_token(token) or ""
+        text = self.decode([*before, token])[len(self.decode(before)) :] or piece
+        if "\ufffd" in text and (byte := re.fullmatch("<0x(..)>", piece)):
+            return bytes.fromhex(byte[1])
+        if "\ufffd" in text and all(letter in _BYTES for letter in piece):
+            return bytes(_BYTES[letter] for letter in piece)
+        return text.encode()
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._plain.decode(list(ids), skip_special_tokens=True)

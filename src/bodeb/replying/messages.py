@@ -19,6 +19,12 @@ class Prompt:
     stops: tuple[str, ...] = ()
     logprobs: int | None = None
     """Report each token's log-probability, and those of this many of the likeliest."""
+    penalties: tuple[float, float] = (0.0, 0.0)
+    """OpenAI's: nats taken from a token that the reply has used, once and for each use."""
+    raw: str | Sequence[int] | None = None
+    """Text, in which control tokens count, or ids. It is continued as it stands, in place of a rendering."""
+    echo: bool = False
+    """Report the tokens of `raw` too."""
     streams: bool = False
     """Report the siblings as they grow."""
     in_chat: bool = False
@@ -41,8 +47,10 @@ class Uncertainty:
 class Token:
     text: str
     logprob: float | None = None
-    alternatives: tuple[tuple[str, float], ...] = ()
+    alternatives: tuple[tuple[bytes, float], ...] = ()
     uncertainty: Uncertainty | None = None
+    data: bytes = b""
+    """With `logprob`: its own bytes, which may be part of a character."""
 
     @property
     def doubt(self) -> float:
@@ -66,6 +74,8 @@ class Generated:
     """(log p(reply) - log p(reply | context)) / sqrt(tokens): high for a reply that would do in any context."""
     abstained: bool = False
     """The text is the fallback. The measures are those of the reply that it replaced."""
+    echoed: tuple[Token, ...] = ()
+    """The prompt, if it asked for that."""
 
     def unsureness(self, measure: str) -> float:
         """One of `MEASURES`; 0 where it was not measured."""

@@ -16,6 +16,7 @@ from bodeb.models.rendering import Conversation, Renderer
 from bodeb.models.windows import fit_prompt
 from bodeb.replying.measures import measured
 from bodeb.replying.messages import Generated, Prompt
+from bodeb.replying.raw import echo, encode_raw
 from bodeb.replying.spelling import Spelling
 from bodeb.replying.stops import apply_stops
 from bodeb.support.errors import BodebError
@@ -62,6 +63,8 @@ class Replier:
 
     def encode(self, prompt: Prompt, room: int) -> tuple[list[int], list[int]]:
         """The prompt's ids, and the same with the context left out. Each leaves `room` in the window."""
+        if prompt.raw is not None:
+            return encode_raw(self, prompt, room)
         persona, begun = self.persona(prompt.system), np.array(self.renderer.encode(prompt.begun), np.int64)
         both = [Conversation(turns, persona, awaits_reply=True) for turns in (prompt.turns, [""])]
         whole, bare = (replace(one, ids=np.append(one.ids, begun)) for one in self.renderer.render(both))
@@ -84,6 +87,7 @@ class Replier:
         decoder = decoder or choose_decoder(settings, self.card)
         longest, fixed = min(settings.max_new_tokens, self.context_limit // 2), settings.fixed_draw
         ids, bare = self.encode(prompt, longest)
+        echoed = echo(self, ids, prompt.logprobs) if prompt.echo else ()
         seeds = [derive_seed(settings.seed, draw, ids) for draw in prompt.draws]
         one_row = settings.batch_size == 1 or (alone and len(seeds) * (decoder.candidates or 1) == 1)
         request = Request(
@@ -95,7 +99,9 @@ class Replier:
             longest,
             decoder,
             bare,
-            continues=bool(prompt.begun.strip()),
+            # Plain decoding gives a raw prompt exactly the model's own text, as a harness expects.
+            continues=bool(prompt.begun.strip()) or (prompt.raw is not None and not decoder.is_guided),
+            penalties=prompt.penalties,
             noise_seed=None if settings.independent else self.noise_seed(settings),
             fixed_draw=fixed is not None,
             lasting=fixed is not None or settings.independent or one_row,
@@ -104,9 +110,11 @@ class Replier:
             wants_pmi=settings.uncertainty or settings.abstain,
         )
         self.scheduler.submit(request)
-        spellings = [Spelling(self.renderer, prompt.begun) for _ in seeds]
+        spellings = [
+            Spelling(self.renderer, prompt.begun, None if prompt.raw is None else ids) for _ in seeds
+        ]
         self.tickets[request] = Ticket(
-            prompt, settings, request, spellings, [Generated("", None)] * len(seeds)
+            prompt, settings, request, spellings, [Generated("", None, echoed=echoed)] * len(seeds)
         )
         return self.tickets[request]
 
@@ -139,7 +147,7 @@ class Replier:
             settings.abstain or not row.tokens or not (prompt.streams or prompt.stops)
         ):
             return as_it_was
-        reply = ticket.spellings[row.sibling].grown(row)
+        reply = replace(ticket.spellings[row.sibling].grown(row), echoed=as_it_was.echoed)
         if row.finish_reason and (settings.uncertainty or settings.abstain):
             reply = measured(self, prompt.turns[-1], row, reply, settings)
         shown = apply_stops(reply, prompt.stops)

@@ -2,34 +2,43 @@
 
 from dataclasses import replace
 
-from bodeb.engine.request import Row
+from bodeb.engine.request import Odds, Row
 from bodeb.models.rendering import Renderer
 from bodeb.replying.messages import Generated, Token
+
+
+def token_of(renderer: Renderer, token: int, text: str, odds: Odds | None) -> Token:
+    if odds is None:
+        return Token(text)
+    alternatives = tuple((renderer.token_bytes(other), value) for other, value in odds.alternatives)
+    return Token(text, odds.logprob, alternatives, data=renderer.token_bytes(token))
 
 
 class Spelling:
     """Gives each token the text that it adds. A character split over tokens goes to the last of them."""
 
-    def __init__(self, renderer: Renderer, begun: str) -> None:
+    def __init__(self, renderer: Renderer, begun: str, raw: list[int] | None = None) -> None:
+        """After a `raw` prompt, which is given as ids, no space is stripped."""
         # Many tokenizers drop the space before a text's first word, so a continuation is decoded after its start.
-        self._decode, self._before = renderer.decode, renderer.encode(begun)[-4:] if begun else []
-        self._skipped = len(self._decode(self._before))
-        self._keeps_space = bool(begun) and not begun[-1].isspace()
+        self._renderer, self._before = renderer, (raw or (renderer.encode(begun) if begun else []))[-4:]
+        self._skipped = len(renderer.decode(self._before))
+        self._strip = str if raw is not None else str.rstrip if begun[-1:].strip() else str.strip
         self._tokens: list[Token] = []
         self._text = ""
 
     def _spelt(self, ids: list[int]) -> str:
-        return self._decode(self._before + ids)[self._skipped :]
+        return self._renderer.decode(self._before + ids)[self._skipped :]
 
     def grown(self, row: Row) -> Generated:
         for at in range(len(self._tokens), len(row.tokens)):
-            text = self._spelt(row.tokens[: at + 1]).rstrip("\ufffd")
-            logprob, likeliest = row.odds[at] if row.odds else (None, [])
-            alternatives = tuple((self._decode([token]), value) for token, value in likeliest)
-            self._tokens.append(Token(text[len(self._text) :], logprob, alternatives))
-            self._text += self._tokens[-1].text
+            text = self._spelt(row.tokens[: at + 1]).rstrip("\ufffd")[len(self._text) :]
+            self._tokens.append(
+                token_of(self._renderer, row.tokens[at], text, row.odds[at] if row.odds else None)
+            )
+            self._text += text
         if row.finish_reason and (unfinished := self._spelt(row.tokens)[len(self._text) :]):
             self._tokens[-1] = replace(self._tokens[-1], text=self._tokens[-1].text + unfinished)
             self._text += unfinished
-        text = self._text.rstrip() if self._keeps_space else self._text.strip()
-        return Generated(text, row.finish_reason, tuple(self._tokens), len(row.request.prompt))
+        return Generated(
+            self._strip(self._text), row.finish_reason, tuple(self._tokens), len(row.request.prompt)
+        )

@@ -14,23 +14,24 @@ def apply_stops(reply: Generated, stops: Sequence[str]) -> Generated:
     # The one that is complete first, so that the cut is the same however many tokens came at once.
     if found := [(text.find(stop) + len(stop), text.find(stop)) for stop in stops if stop in text]:
         end = min(found)[1]
-        tokens = _tokens_within(reply.tokens, end, whole=False)
+        tokens = _tokens_within(reply, end, whole=False)
         return replace(reply, text=text[:end], tokens=tokens, finish_reason="stop")
     if reply.finish_reason:
         return reply
     starts = range(max(len(text) - max(map(len, stops)) + 1, 0), len(text))
     end = next((at for at in starts if any(stop.startswith(text[at:]) for stop in stops)), len(text))
-    return replace(reply, text=text[:end], tokens=_tokens_within(reply.tokens, end, whole=True))
+    return replace(reply, text=text[:end], tokens=_tokens_within(reply, end, whole=True))
 
 
-def _tokens_within(tokens: tuple[Token, ...], end: int, *, whole: bool) -> tuple[Token, ...]:
-    """Those that begin before `end` of the stripped text. One that crosses it is cut there, or if `whole` left out."""
-    spelt = "".join(token.text for token in tokens)
-    room = end + len(spelt) - len(spelt.lstrip())
+def _tokens_within(reply: Generated, end: int, *, whole: bool) -> tuple[Token, ...]:
+    """Those that begin before `end` of the text. One that crosses it is cut there, or if `whole` left out."""
+    spelt = "".join(token.text for token in reply.tokens)
+    room = end + spelt.index(reply.text)  # which may have lost spaces at its start
     kept = []
-    for token in tokens:
+    for token in reply.tokens:
         if room <= 0 or (whole and len(token.text) > room):
             break
-        kept.append(replace(token, text=token.text[:room]) if len(token.text) > room else token)
+        text = token.text[:room]
+        kept.append(token if text == token.text else replace(token, text=text, data=text.encode()))
         room -= len(token.text)
     return tuple(kept)

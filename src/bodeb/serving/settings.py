@@ -47,7 +47,7 @@ class Limits(Settings):
     max_body_bytes: int = Field(256 * 1024, gt=0)
     """A larger request gets 413."""
     max_tokens_limit: int = Field(4096, gt=0)
-    """The largest `max_tokens` accepted. A reply also ends at half the model's window."""
+    """A larger `max_tokens` is lowered to this. A reply also ends at half the model's window."""
     drain_seconds: float = Field(30, ge=0)
     """How long shutdown waits for the replies in progress."""
 

@@ -1,9 +1,10 @@
-"""The routes of `bodeb serve`, and a chat request from its place in the queue to its last byte."""
+"""The routes of `bodeb serve`, and a request from its place in the queue to its last byte."""
 
 import asyncio
 import json
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -15,9 +16,12 @@ from starlette.types import Receive, Scope, Send
 from bodeb.engine.decoder import default_variety
 from bodeb.engine.settings import DecodingSettings
 from bodeb.replying.messages import Generated
+from bodeb.serving.chat.bodies import AnyRequest, ChatRequest, ResponsesRequest, TextRequest
 from bodeb.serving.chat.metrics import CountRequests, Metrics
-from bodeb.serving.chat.request import ChatRequest, read_request
-from bodeb.serving.chat.wire import Completion, event
+from bodeb.serving.chat.request import read_request
+from bodeb.serving.chat.responses_wire import ResponsesWire
+from bodeb.serving.chat.text_wire import TextWire
+from bodeb.serving.chat.wire import ChatWire, Wire, finished
 from bodeb.serving.chat.worker import ChatJob, Worker
 from bodeb.serving.listening import Listener
 from bodeb.serving.refusals import Refusal
@@ -46,11 +50,19 @@ class Service:
 def chat_app(service: Service, listener: Listener, origins: Sequence[str]) -> FastAPI:
     app = create_app(listener, "chat.html", origins)
     app.add_middleware(CountRequests, metrics=service.metrics)
-    description = _describe(service)
+    description, most_bytes = _describe(service), service.limits.max_body_bytes
 
     @app.post("/v1/chat/completions")
+    async def chat(request: Request) -> Response:
+        return Exchange(service, await read_body(request, ChatRequest, most_bytes), ChatWire)
+
+    @app.post("/v1/completions")
     async def complete(request: Request) -> Response:
-        return Exchange(service, await read_body(request, ChatRequest, service.limits.max_body_bytes))
+        return Exchange(service, await read_body(request, TextRequest, most_bytes), TextWire)
+
+    @app.post("/v1/responses")
+    async def respond(request: Request) -> Response:
+        return Exchange(service, await read_body(request, ResponsesRequest, most_bytes), ResponsesWire)
 
     @app.get("/v1/models")
     async def models() -> Any:
@@ -94,10 +106,6 @@ def _describe(service: Service) -> dict[str, Any]:
     }
 
 
-def _finished(replies: list[Generated]) -> bool:
-    return all(reply.finish_reason for reply in replies)
-
-
 async def _disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
@@ -106,64 +114,73 @@ async def _disconnect(receive: Receive) -> None:
 class Exchange(Response):
     """Starlette's own responses would not notice a client that leaves while it waits, so this one speaks ASGI."""
 
-    def __init__(self, service: Service, body: ChatRequest) -> None:
+    def __init__(self, service: Service, body: AnyRequest, wire: type[Wire[Any]]) -> None:
         super().__init__()
-        prompt, settings = read_request(body, service.defaults, service.limits)
-        streams_usage = bool(body.stream_options and body.stream_options.include_usage)
-        self._service, self._job = service, ChatJob(prompt, settings)
-        self._completion = Completion(prompt, settings.seed, service.name, streams_usage)
+        prompts, settings = read_request(body, service.defaults, service.limits)
+        self._service, self._jobs = service, [ChatJob(prompt, settings) for prompt in prompts]
+        self._wire = wire(body, settings.seed, service.name)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service, job = self._service, self._job
-        service.worker.admit(job)
-        answering = asyncio.create_task(self._answer(scope, receive, send))
-        leaving = asyncio.create_task(_disconnect(receive))
-        try:
+        with ExitStack() as cleanup:
+            for job in self._jobs:
+                self._service.worker.admit(job)
+                cleanup.callback(self._release, job)
+            answering = asyncio.create_task(self._answer(scope, receive, send))
+            leaving = asyncio.create_task(_disconnect(receive))
+            cleanup.callback(answering.cancel)
+            cleanup.callback(leaving.cancel)
             await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
             if answering.done():
                 answering.result()
-        finally:
-            answering.cancel()
-            leaving.cancel()
-            service.worker.release(job)
-            service.metrics.count(job.replies, time.perf_counter() - job.start, failed=bool(job.refusal))
+
+    def _release(self, job: ChatJob) -> None:
+        self._service.worker.release(job)
+        self._service.metrics.count(job.replies, time.perf_counter() - job.start, failed=bool(job.refusal))
+
+    async def _latest(self) -> list[Generated]:
+        """Every prompt's replies, once the first that is unfinished has news."""
+        if awaited := next((job for job in self._jobs if not finished(job.replies)), None):
+            await awaited.latest()
+        return [reply for job in self._jobs for reply in job.replies]
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The status waits for the first text, as the engine may still refuse the request.
-        replies = await self._job.latest()
-        if self._job.prompt.streams:
+        replies = await self._latest()
+        if self._wire.request.stream:
             await self._stream(replies, send)
             return
-        while not _finished(replies):
-            replies = await self._job.latest()
-        self._log(replies)
-        await JSONResponse(self._completion.whole(replies))(scope, receive, send)
+        while not finished(replies):
+            replies = await self._latest()
+        self._log()
+        await JSONResponse(self._wire.whole(replies))(scope, receive, send)
 
     async def _stream(self, replies: list[Generated], send: Send) -> None:
-        self._service.metrics.first_text.observe(time.perf_counter() - self._job.start)
+        self._service.metrics.first_text.observe(time.perf_counter() - self._jobs[0].start)
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         try:
-            while True:
-                if events := b"".join(map(event, self._completion.chunks(replies))):
+            while not finished(replies):
+                if events := b"".join(self._wire.events(replies)):
                     await send({"type": "http.response.body", "body": events, "more_body": True})
-                if _finished(replies):
-                    break
-                replies = await self._job.latest()
-            self._log(replies)
-            last = b"data: [DONE]\n\n"
+                replies = await self._latest()
+            self._log()
+            last = b"".join(self._wire.events(replies))
         except Refusal as refusal:
-            last = event(refusal.body)
+            last = self._wire.failure(refusal)
         await send({"type": "http.response.body", "body": last})
 
-    def _log(self, replies: list[Generated]) -> None:
+    def _log(self) -> None:
         """In the format of a replies file, so that `bodeb evaluate` can score what was really said."""
         if (file := self._service.conversations) is None:
             return
-        prompt = self._job.prompt
         records = (
-            {"context": prompt.turns, "response": prompt.begun + reply.text, "system": prompt.system}
-            | {"draw": draw, "finish_reason": reply.finish_reason, **self._completion.head}
-            for draw, reply in enumerate(replies)
+            {
+                "context": job.prompt.turns,
+                "response": job.prompt.begun + reply.text,
+                "system": job.prompt.system,
+            }
+            | {"draw": draw, "finish_reason": reply.finish_reason, **self._wire.head}
+            for job in self._jobs
+            for draw, reply in enumerate(job.replies)
         )
         try:
             file.write("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode())

@@ -8,7 +8,7 @@ from bodeb.serving.chat.wire import usage
 from bodeb.serving.web import CLIENT_GONE
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60)
-_ROUTES = ("/v1/chat/completions", "/v1/models", "/health", "/metrics")
+_ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/models", "/health", "/metrics")
 
 
 class Metrics:
@@ -35,7 +35,7 @@ class Metrics:
             self.replies.labels("abstained" if reply.abstained else reply.finish_reason or unfinished).inc()
         if all(reply.finish_reason for reply in replies):
             self.duration.observe(seconds)
-            counts = usage(replies)
+            counts = usage(replies, len(replies))
             for kind in ("prompt", "completion"):
                 self.tokens.labels(kind).inc(counts[f"{kind}_tokens"])
 

@@ -1,158 +1,127 @@
-"""The body of a chat completion request, and the prompt and settings that it asks for."""
+"""The prompts and settings that a request asks for."""
 
 import secrets
+from dataclasses import replace
 from difflib import get_close_matches
 from itertools import groupby
-from typing import Annotated, Any, Literal
-
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from typing import Any
 
 from bodeb.engine.decoder import overruling
 from bodeb.engine.settings import DecodingSettings
 from bodeb.replying.messages import Prompt
+from bodeb.serving.chat.bodies import AnyRequest, ChatRequest, Message, ResponsesRequest, TextRequest
 from bodeb.serving.refusals import Refusal
 from bodeb.serving.settings import Limits
 from bodeb.support.errors import BodebError
 
-# OpenAI's options that would change the reply, each with the values at which it does not.
+# OpenAI's options that would change the reply, each with the values at which it does not. `tools` is not among
+# them, as a model is always free to answer in words.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
-    "frequency_penalty": (0,),
-    "presence_penalty": (0,),
-    "logit_bias": ({},),
-    "tools": ([],),
-    "functions": ([],),
+    "logit_bias": ({}, []),
     "tool_choice": ("none", "auto"),
+    "function_call": ("none", "auto"),
     "response_format": ({"type": "text"},),
+    "text": ({}, {"format": {"type": "text"}}),
     "modalities": (["text"],),
     "audio": (),
+    "suffix": ("",),
+    "best_of": (1,),
+    "previous_response_id": (),
+    "conversation": (),
+    "background": (False,),
 }
-_DECODING = {"seed", "temperature", "top_p", "top_k", "min_p", "variety", "paper", "mean"}
-_DECODING |= {"uncertainty", "abstain", "fallback"}
 _SMALLEST_TOP_P = 1e-9
 
 
-def _joined_parts(content: Any) -> Any:
-    if not isinstance(content, list):
-        return content
-    for part in content:
-        if not (isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)):
-            raise ValueError(
-                'this model reads text only, so each part must be {"type": "text", "text": "..."}'
-            )
-    return "\n".join(part["text"] for part in content)
-
-
-def _listed(stop: Any) -> Any:
-    return [stop] if isinstance(stop, str) else stop
-
-
-class _Strict(BaseModel):
-    model_config = ConfigDict(strict=True, allow_inf_nan=False)
-
-
-class Message(_Strict):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[str, BeforeValidator(_joined_parts)]
-
-
-class StreamOptions(_Strict):
-    include_usage: bool | None = None
-
-
-class ChatRequest(_Strict):
-    """A null is the same as a field left out."""
-
-    model_config = ConfigDict(extra="allow")
-
-    messages: list[Message] = Field(min_length=1, fail_fast=True)
-    model: str | None = None
-    n: int | None = Field(None, ge=1)
-    stream: bool | None = None
-    stream_options: StreamOptions | None = None
-    seed: int | None = Field(None, ge=-(2**63), lt=2**64)
-    stop: Annotated[list[Annotated[str, Field(max_length=200)]] | None, BeforeValidator(_listed)] = Field(
-        None, max_length=16
-    )
-    max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, ge=0, le=1)
-    logprobs: bool | None = None
-    top_logprobs: int | None = Field(None, ge=0, le=20)
-
-    top_k: int | None = Field(None, ge=0, lt=2**31)
-    min_p: float | None = Field(None, ge=0, le=1)
-    variety: float | None = Field(None, ge=0, le=1)
-    paper: bool | None = None
-    mean: bool | None = None
-    uncertainty: bool | None = None
-    abstain: bool | None = None
-    fallback: str | None = Field(None, max_length=1000)
-
-
 def read_request(
-    request: ChatRequest, defaults: DecodingSettings, limits: Limits
-) -> tuple[Prompt, DecodingSettings]:
-    _check_other_fields(request.model_extra or {})
-    for name, value, most in (
-        ("n", request.n, limits.most_replies),
-        ("messages", len(request.messages), limits.max_messages),
-        ("max_tokens", request.max_tokens, limits.max_tokens_limit),
-        ("max_completion_tokens", request.max_completion_tokens, limits.max_tokens_limit),
-    ):
-        if value and value > most:
-            raise Refusal(400, f"{name}: this server's limit is {most:,}.", "limit_exceeded", name)
-    if request.top_logprobs and not request.logprobs:
-        raise Refusal(400, "top_logprobs: set logprobs to true as well.", "invalid_value", "top_logprobs")
-    turns, begun, system = _conversation(request.messages)
-    prompt = Prompt(
-        turns,
-        system,
-        range(request.n or 1),
-        begun,
-        stops=tuple(filter(None, request.stop or ())),
-        logprobs=(request.top_logprobs or 0) if request.logprobs else None,
-        streams=bool(request.stream),
-        in_chat=True,
-    )
+    request: AnyRequest, defaults: DecodingSettings, limits: Limits
+) -> tuple[list[Prompt], DecodingSettings]:
+    _check_other_fields(request)
+    _check_limit("n", request.n or 1, limits.most_replies)
+    _check_limit("candidates", request.candidates or 1, limits.most_replies // (request.n or 1))
+    shared: dict[str, Any] = {
+        "draws": range(request.n or 1),
+        "stops": tuple(filter(None, request.stop or ())),
+        "streams": bool(request.stream),
+        "penalties": (request.presence_penalty or 0.0, request.frequency_penalty or 0.0),
+    }
+    prompts = [replace(prompt, **shared) for prompt in _prompts(request, limits)]
     try:
-        return prompt, _settings(request, defaults)
+        return prompts, _settings(request, defaults, limits)
     except BodebError as error:
         raise Refusal(400, str(error).replace("--", ""), "invalid_value") from None
 
 
-def _check_other_fields(others: dict[str, Any]) -> None:
+def _check_limit(name: str, value: int, most: int) -> None:
+    if value > most:
+        raise Refusal(400, f"{name}: this server's limit is {most:,}.", "limit_exceeded", name)
+
+
+def _check_other_fields(request: AnyRequest) -> None:
     """Clients send many that mean nothing here, such as `user`. Only one that was meant to matter is refused."""
-    for at, (name, value) in enumerate(others.items()):
+    for at, (name, value) in enumerate((request.model_extra or {}).items()):
         if name in _UNSUPPORTED:
             if value is not None and value not in _UNSUPPORTED[name]:
                 raise Refusal(400, f"{name} is not supported. Leave it out.", "unsupported_parameter", name)
-        elif at < 50 and (meant := get_close_matches(name[:50], ChatRequest.model_fields, 1, 0.85)):
+        elif at < 50 and (meant := get_close_matches(name[:50], type(request).model_fields, 1, 0.85)):
             raise Refusal(
                 400, f"There is no field {name}. Did you mean {meant[0]}?", "unknown_parameter", name
             )
 
 
-def _conversation(messages: list[Message]) -> tuple[list[str], str, str | None]:
-    """The turns, the start of the reply if the assistant speaks last, and the system prompt.
+def _prompts(request: AnyRequest, limits: Limits) -> list[Prompt]:
+    if isinstance(request, TextRequest):
+        _check_limit("prompt", len(request.prompt), limits.max_queue // (request.n or 1))
+        return [
+            Prompt(
+                [raw if isinstance(raw, str) else ""],
+                raw=raw,
+                echo=bool(request.echo),
+                logprobs=request.logprobs,
+            )
+            for raw in request.prompt
+        ]
+    if isinstance(request, ResponsesRequest):
+        system = (
+            [] if request.instructions is None else [Message(role="system", content=request.instructions)]
+        )
+        return [_conversation("input", system + request.input, limits)]
+    assert isinstance(request, ChatRequest)
+    if request.top_logprobs and not request.logprobs:
+        raise Refusal(400, "top_logprobs: set logprobs to true as well.", "invalid_value", "top_logprobs")
+    logprobs = (request.top_logprobs or 0) if request.logprobs else None
+    return [replace(_conversation("messages", request.messages, limits), logprobs=logprobs)]
 
-    Models expect speakers to alternate, so a run of messages is one turn.
-    """
+
+def _conversation(field: str, messages: list[Message], limits: Limits) -> Prompt:
+    """Models expect speakers to alternate, so a run of messages is one turn. The assistant's last is continued."""
+    _check_limit(field, len(messages), limits.max_messages)
     spoken = [message for message in messages if message.role in ("user", "assistant")]
     systems = [message.content for message in messages if message.role in ("system", "developer")]
     if not any(message.role == "user" for message in spoken):
-        raise Refusal(400, "messages: there must be a turn of the user's.", "invalid_value", "messages")
+        raise Refusal(400, f"{field}: there must be a turn of the user's.", "invalid_value", field)
     turns = ["\n".join(each.content for each in run) for _, run in groupby(spoken, lambda each: each.role)]
     begun = turns.pop() if spoken[-1].role == "assistant" else ""
-    return turns, begun, "\n".join(systems) if systems else None
+    return Prompt(turns, "\n".join(systems) if systems else None, begun=begun, in_chat=True)
 
 
-def _settings(request: ChatRequest, defaults: DecodingSettings) -> DecodingSettings:
-    sent = request.model_dump(include=_DECODING, exclude_none=True)
-    if longest := request.max_completion_tokens or request.max_tokens:
-        sent["max_new_tokens"] = longest
+def _settings(request: AnyRequest, defaults: DecodingSettings, limits: Limits) -> DecodingSettings:
+    named = DecodingSettings.model_fields.keys() & AnyRequest.model_fields.keys()
+    sent = request.model_dump(include=named, exclude_none=True)
+    lengths = (
+        request.max_completion_tokens,
+        request.max_output_tokens,
+        request.max_tokens,
+        request.max_new_tokens,
+    )
+    if (longest := next((each for each in lengths if each not in (None, -1)), None)) is not None:
+        if not (longest or getattr(request, "echo", False)):
+            raise Refusal(400, "max_tokens: give 1 or more.", "invalid_value", "max_tokens")
+        sent["max_new_tokens"] = min(max(longest, 1), limits.max_tokens_limit)
     if "top_p" in sent:
         sent["top_p"] = max(sent["top_p"], _SMALLEST_TOP_P)  # OpenAI takes 0, for the likeliest token alone
+    if request.top_k == -1:
+        sent["top_k"] = 0
     if "seed" not in defaults.model_fields_set:
         sent.setdefault("seed", secrets.randbits(31))
     return overruling(defaults, sent)

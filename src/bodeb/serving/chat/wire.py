@@ -1,22 +1,31 @@
-"""Replies in OpenAI's JSON: a whole completion, or the chunks of a stream."""
+"""Replies in OpenAI's JSON, whole or as a stream's events: what the routes share, and a chat completion."""
 
 import json
 import time
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
-from bodeb.replying.messages import Generated, Prompt, Token
+from bodeb.replying.messages import Generated, Token
+from bodeb.serving.chat.bodies import AnyRequest, ChatRequest
+from bodeb.serving.refusals import Refusal
 
 Json = dict[str, Any]
+Asked = TypeVar("Asked", bound=AnyRequest)
 
-_LEAST_LOGPROB = -9999.0
+LEAST_LOGPROB = -9999.0
 """OpenAI's stand-in for minus infinity, which JSON lacks."""
+UNBEGUN = Generated("", None)
 
 
-def usage(replies: Sequence[Generated]) -> dict[str, int]:
-    prompt, completion = replies[0].prompt_tokens, sum(len(reply.tokens) for reply in replies)
+def finished(replies: Sequence[Generated]) -> bool:
+    return all(reply.finish_reason for reply in replies)
+
+
+def usage(replies: Sequence[Generated], siblings: int) -> dict[str, int]:
+    prompt = sum(reply.prompt_tokens for reply in replies[::siblings])
+    completion = sum(len(reply.tokens) for reply in replies)
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
 
@@ -24,68 +33,103 @@ def event(data: Json) -> bytes:
     return f"data: {json.dumps(data, separators=(',', ':'))}\n\n".encode()
 
 
-def _odds(text: str, logprob: float) -> Json:
-    return {"token": text, "logprob": max(logprob, _LEAST_LOGPROB), "bytes": list(text.encode())}
+def measures(reply: Generated) -> Json:
+    """What bodeb adds to a finished reply."""
+    found: Json = {"abstained": reply.abstained} if reply.finish_reason else {}
+    if reply.uncertainty:
+        found["uncertainty"] = asdict(reply.uncertainty) | {
+            "tokens": [
+                {"token": token.text, "doubt": token.doubt, **asdict(token.uncertainty)}
+                for token in reply.tokens
+                if token.uncertainty
+            ]
+        }
+    return found
 
 
-class Completion:
-    """One request's answer. It remembers how much of each reply has been streamed."""
+class Wire(Generic[Asked]):
+    """One request's answer, as a list of choices. It remembers how much of each reply has been streamed."""
 
-    def __init__(self, prompt: Prompt, seed: int, model: str, streams_usage: bool) -> None:
-        self._prompt, self._streams_usage = prompt, streams_usage
-        self.head = {
-            "id": f"chatcmpl-{uuid.uuid4().hex}",
+    prefix: ClassVar[str]
+    kind: ClassVar[str]
+    chunk_kind: ClassVar[str]
+
+    def __init__(self, request: Asked, seed: int, model: str) -> None:
+        self.request, self._sent = request, dict[int, Generated]()
+        self.head: Json = {
+            "id": self.prefix + uuid.uuid4().hex,
             "created": int(time.time()),
             "model": model,
             "seed": seed,
         }
-        self._sent: dict[int, Generated] = {}
+
+    def choice(self, index: int, reply: Generated) -> Json:
+        raise NotImplementedError
+
+    def news(self, index: int, before: Generated | None, reply: Generated) -> Iterator[Json]:
+        """The choices of the chunks that bring a stream from `before` to `reply`."""
+        raise NotImplementedError
 
     def whole(self, replies: Sequence[Generated]) -> Json:
-        choices = [
-            self._choice(index, reply, reply.tokens)
-            | {"message": {"role": "assistant", "content": reply.text}}
-            for index, reply in enumerate(replies)
-        ]
-        return self.head | {"object": "chat.completion", "choices": choices, "usage": usage(replies)}
+        choices = [self.choice(index, reply) for index, reply in enumerate(replies)]
+        return self.head | {
+            "object": self.kind,
+            "choices": choices,
+            "usage": usage(replies, self.request.n or 1),
+        }
 
-    def chunks(self, replies: Sequence[Generated]) -> Iterator[Json]:
-        """What is new since the last call. As in OpenAI's streams, role, text and ending each have their own."""
+    def events(self, replies: Sequence[Generated]) -> Iterator[bytes]:
+        """What is new since the last call."""
+        head, options = self.head | {"object": self.chunk_kind}, self.request.stream_options
         for index, reply in enumerate(replies):
-            unfinished = Generated("", None)
-            if index not in self._sent:
-                yield self._chunk(self._choice(index, unfinished, ()), {"role": "assistant", "content": ""})
-            before, self._sent[index] = self._sent.get(index, unfinished), reply
-            text, tokens = reply.text[len(before.text) :], reply.tokens[len(before.tokens) :]
-            if text or (tokens and self._prompt.logprobs is not None):
-                yield self._chunk(self._choice(index, unfinished, tokens), {"content": text})
-            if reply.finish_reason and not before.finish_reason:
-                yield self._chunk(self._choice(index, reply, ()), {})
-        if self._streams_usage and all(reply.finish_reason for reply in replies):
-            yield self.head | {"object": "chat.completion.chunk", "choices": [], "usage": usage(replies)}
+            before, self._sent[index] = self._sent.get(index), reply
+            if not (before and before.finish_reason):
+                yield from (event(head | {"choices": [choice]}) for choice in self.news(index, before, reply))
+        if finished(replies):
+            if options and options.include_usage:
+                yield event(head | {"choices": [], "usage": usage(replies, self.request.n or 1)})
+            yield b"data: [DONE]\n\n"
 
-    def _chunk(self, choice: Json, delta: Json) -> Json:
-        return self.head | {"object": "chat.completion.chunk", "choices": [choice | {"delta": delta}]}
+    def failure(self, refusal: Refusal) -> bytes:
+        return event(refusal.body)
 
-    def _choice(self, index: int, reply: Generated, tokens: Sequence[Token]) -> Json:
+
+def _odds(text: str, data: bytes, logprob: float) -> Json:
+    return {"token": text, "logprob": max(logprob, LEAST_LOGPROB), "bytes": list(data)}
+
+
+class ChatWire(Wire[ChatRequest]):
+    prefix, kind, chunk_kind = "chatcmpl-", "chat.completion", "chat.completion.chunk"
+
+    def choice(self, index: int, reply: Generated) -> Json:
+        return self._about(index, reply, reply.tokens) | {
+            "message": {"role": "assistant", "content": reply.text}
+        }
+
+    def news(self, index: int, before: Generated | None, reply: Generated) -> Iterator[Json]:
+        """As in OpenAI's streams, role, text and ending each have their own."""
+        if before is None:
+            yield self._about(index, before := UNBEGUN, ()) | {"delta": {"role": "assistant", "content": ""}}
+        text, tokens = reply.text[len(before.text) :], reply.tokens[len(before.tokens) :]
+        if text or (tokens and self.request.logprobs):
+            yield self._about(index, UNBEGUN, tokens) | {"delta": {"content": text}}
+        if reply.finish_reason:
+            yield self._about(index, reply, ()) | {"delta": {}}
+
+    def _about(self, index: int, reply: Generated, tokens: Sequence[Token]) -> Json:
         choice: Json = {"index": index, "finish_reason": reply.finish_reason, "logprobs": None}
-        if self._prompt.logprobs is not None and (tokens or not self._prompt.streams):
+        if self.request.logprobs and (tokens or not self.request.stream):
             choice["logprobs"] = {
                 "content": [
-                    _odds(token.text, token.logprob)
-                    | {"top_logprobs": [_odds(*other) for other in token.alternatives]}
+                    _odds(token.text, token.data, token.logprob)
+                    | {
+                        "top_logprobs": [
+                            _odds(data.decode(errors="backslashreplace"), data, odds)
+                            for data, odds in token.alternatives
+                        ]
+                    }
                     for token in tokens
                     if token.logprob is not None
                 ]
             }
-        if reply.finish_reason:
-            choice["abstained"] = reply.abstained
-        if reply.uncertainty:
-            choice["uncertainty"] = asdict(reply.uncertainty) | {
-                "tokens": [
-                    {"token": token.text, "doubt": token.doubt, **asdict(token.uncertainty)}
-                    for token in reply.tokens
-                    if token.uncertainty
-                ]
-            }
-        return choice
+        return choice | measures(reply)

@@ -294,3 +294,36 @@ def test_every_opening_says_what_the_file_was_taken_for(save, caplog):
     for options in (None, None, CorpusOptions(format="WhatsApp")):
         open_corpus(path, options)
     assert caplog.messages == [f"Read {path} as whatsapp (utf-8); conversations: 1; notices left out: 1."] * 3
+
+
+def test_chatgpt_keeps_the_names_that_it_links(turns):
+    linked = (
+        'Solid, since \ue200entity\ue202["day","Monday","of the week"]\ue201. \ue200cite\ue202turn0\ue201'
+    )
+    mapping = {
+        role: {"parent": parent, "message": {"author": {"role": role}, "content": {"parts": [text]}}}
+        for role, parent, text in (("user", None, A), ("assistant", "user", linked))
+    }
+    assert turns([{"title": "Ice", "mapping": mapping}]) == [[A, B]]
+
+
+def test_claude_with_a_gap_among_its_messages(turns):
+    messages = [None, {"sender": "human", "text": A}, {"sender": "assistant", "text": B}]
+    assert turns([{"uuid": "c", "chat_messages": messages}]) == [[A, B]]
+
+
+def test_slack_apps_and_renamed_channels_are_not_people(save, read):
+    said = [
+        {"user": "U1", "text": A, "user_profile": {"real_name": "Ida"}},
+        {"user": "U9", "text": "Build passed.", "bot_id": "B1"},
+        {"user": "U2", "text": B, "user_profile": {"real_name": "Tom"}},
+        {"user": "U2", "text": "renamed the channel", "subtype": "channel_name", "name": "ice"},
+    ]
+    messages = [{"type": "message", "ts": str(NOON + at), **each} for at, each in enumerate(said)]
+    assert [(one.turns, one.speakers) for one in read(save(json.dumps(messages)))] == [((A, B), NAMES[:2])]
+
+
+def test_captions_that_roll_up_say_each_line_once(save, turns):
+    timed = "Is<00:00:01.200><c> the</c><00:00:01.400><c> canal</c>"
+    text = cues(timed, "Is the canal\n ", "Is the canal\nfrozen", "frozen\n ", f"frozen\n&gt;&gt; {B}")
+    assert turns(save("WEBVTT\n\n" + text), format="subtitles") == [["Is the canal frozen", B]]

@@ -293,3 +293,18 @@ def test_json_larger_than_a_record_is_streamed(save, turns, monkeypatch):
     assert turns(save(json.dumps(halves))) == [["cut \ufffd", "\ufffd \U0001f642 \\ud83d"]] * 20
     with pytest.raises(BodebError, match=r"line .*not valid JSON"):
         open_corpus(save(json.dumps(records)[:-9]))
+
+
+@pytest.mark.parametrize("limit", [300, 10**6], ids=["streamed", "whole"])
+@pytest.mark.parametrize("block", [1, 7, 100])
+def test_edited_json_reads_the_same_at_any_size(limit, block, save, turns, monkeypatch):
+    monkeypatch.setattr(json_text, "RECORD_CHARACTERS", limit)
+    monkeypatch.setattr(json_text, "_BLOCK", block)
+    said = ['See http://x.org, ] or "NaN",}', "two\nlines \\"]
+    turns_text = json.dumps(said).replace("\\n", "\n")[:-1]
+    record = (
+        f'// a 5" nail ]\n{{"id": NaN, "low": -Infinity, "n": -1, "turns": {turns_text}, ], // end\n}},\n'
+    )
+    assert turns(save(f"```json\n[\n{record * 9}]\n```")) == [said] * 9
+    with pytest.raises(BodebError, match=r"line \d+: not valid JSON \([Ii]nvalid"):
+        open_corpus(save(f'[\n{record * 9}["\\q\n"]]'))

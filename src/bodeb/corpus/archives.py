@@ -84,14 +84,6 @@ class Unpacker:
             raise BodebError(
                 f"{document.name}: archives nest more than {ARCHIVE_DEPTH} deep. Unpack it first."
             )
-        for name, content in self._contents(document, lister, depth):
-            suffix = f"/{name}" if name else ""
-            member = Document(content, document.name + suffix, document.given_encoding)
-            yield from self.walk(member, path + suffix, depth + 1)
-
-    def _contents(
-        self, document: Document, lister: Callable[[IO[bytes]], Members], depth: int
-    ) -> Iterator[tuple[str, Path | bytes]]:
         with refusing_damage(document.name, "an archive"), document.open() as stream:
             for name, member in lister(stream):
                 self.members += 1
@@ -99,9 +91,11 @@ class Unpacker:
                     raise BodebError(
                         f"{document.name} has over {ARCHIVE_MEMBERS:,} members. Unpack it first."
                     )
-                if not name or self.is_wanted(name, f"{document.name}/{name}"):
+                suffix = f"/{name}" if name else ""
+                if not name or self.is_wanted(name, document.name + suffix):
                     with self._spooled(member, depth) as content:
-                        yield name, content
+                        inner = Document(content, document.name + suffix, document.options)
+                        yield from self.walk(inner, path + suffix, depth + 1)
 
     def _read(self, member: IO[bytes], depth: int) -> bytes:
         block = member.read(_IN_MEMORY)

@@ -54,7 +54,8 @@ def _speech(draft: Draft, reading: Reading) -> Iterator[Turn]:
 
 def _with_roles(draft: Draft, reading: Reading) -> tuple[list[Turn], list[str]]:
     """The spoken turns, with one spelling for each speaker, and the system prompts."""
-    names = {turn.speaker: " ".join(clean(turn.speaker or "").rstrip(":").split()) for turn in draft.turns}
+    speakers = {turn.speaker for turn in draft.turns}
+    names = {given: " ".join(clean(given or "").rstrip(":").split()) for given in speakers}
     roles = {given: _ROLES.get(name.casefold()) for given, name in names.items()}
     present = set(roles.values())
     # In a script, Bing and Model are characters.
@@ -76,7 +77,7 @@ def _with_roles(draft: Draft, reading: Reading) -> tuple[list[Turn], list[str]]:
             reading.note(TOOL, draft.place)
         else:
             speaker = role if role and is_chat else spellings.setdefault(name.casefold(), name)
-            turns.append(Turn(speaker, *turn[1:]))
+            turns.append(turn if speaker == turn.speaker else Turn(speaker, *turn[1:]))
     return turns, prompts
 
 
@@ -109,7 +110,7 @@ def assemble(draft: Draft, reading: Reading) -> Dialogue | None:
         if not is_counted:
             reading.skip("conversations with no reply", draft.place, "".join(chain(*texts)))
         return None
-    system = [clean(prompt) for prompt in (draft.system or "", *prompts)]
+    system = [clean(prompt) for prompt in (draft.system, *prompts) if prompt]
     return Dialogue(
         turns=tuple(map(" ".join, texts)),
         system="\n".join(dict.fromkeys(filter(None, system))) or None,

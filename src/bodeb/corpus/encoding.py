@@ -10,6 +10,7 @@ from typing import IO
 import chardet
 
 from bodeb.corpus.limits import RECORD_CHARACTERS, too_long
+from bodeb.corpus.options import CorpusOptions
 from bodeb.support.errors import BodebError
 
 
@@ -18,13 +19,13 @@ class UnknownFormat(BodebError):
 
 
 class Document:
-    """A file, or an archive's member, that can be read any number of times."""
+    """A file, or an archive's member, that can be read any number of times, and the flags to read it with."""
 
-    def __init__(self, content: Path | bytes, name: str | None = None, encoding: str | None = None) -> None:
+    def __init__(self, content: Path | bytes, name: str = "", options: CorpusOptions | None = None) -> None:
         self.name = name or str(content)
         # A pipe can be read only once.
         self.content = content.read_bytes() if isinstance(content, Path) and content.is_fifo() else content
-        self.given_encoding = encoding
+        self.options = options or CorpusOptions()
 
     def open(self) -> IO[bytes]:
         return self.content.open("rb") if isinstance(self.content, Path) else io.BytesIO(self.content)
@@ -40,8 +41,8 @@ class Document:
 
     @cached_property
     def encoding(self) -> str:
-        if self.given_encoding:
-            return self.given_encoding
+        if self.options.encoding:
+            return self.options.encoding
         with self.open() as stream:
             # ASCII says nothing about the encoding, and a corpus may open with megabytes of it.
             blocks = iter(lambda: stream.read(2**16), b"")

@@ -91,14 +91,14 @@ class Groups:
         return key
 
     def finish(self) -> Iterator[Draft]:
-        for rows in map(list, self.spool.groups(self._root)):
+        for rows in map(list, self.spool.groups(self._root if self.by_tree else str)):
             yield from _threads(rows) if any(row.parent for row in rows) else _in_order(rows)
 
 
 def _in_order(rows: list[Row]) -> Iterator[Draft]:
     """Sorted by turn number, or else by time. A number that comes again means that the id was reused."""
     if any(row.order is None for row in rows):
-        timed = all(as_moment(row.time) is not None for row in rows)
+        timed = all(row.time and as_moment(row.time) is not None for row in rows)
         yield _draft(sorted(rows, key=lambda row: as_moment(row.time) or 0) if timed else rows)
         return
     conversations: list[list[Row]] = [[]]

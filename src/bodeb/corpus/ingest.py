@@ -68,7 +68,7 @@ class _Pass:
             try:
                 yield from self.assembled(formats.read(document, reading), reading.split)
             except UnknownFormat as refusal:
-                if source.is_one_file(document):
+                if document.name == source.name:
                     raise
                 refused.setdefault(reading.split, refusal)
                 reading.skipped = skipped

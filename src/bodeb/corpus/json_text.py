@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from io import StringIO
 from itertools import chain, islice, takewhile
 from typing import IO, Any
 
@@ -12,20 +11,29 @@ import ijson
 
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.limits import CONVERSATION_TURNS, RECORD_CHARACTERS, too_deep, too_long
-from bodeb.corpus.reading import Record
-from bodeb.corpus.records import members_of
+from bodeb.corpus.reading import Draft, Reading, Record
+from bodeb.corpus.records import members_of, read_records
 from bodeb.corpus.splits import split_called
-from bodeb.corpus.turns import Number
+from bodeb.corpus.turns import Number, as_text
 from bodeb.corpus.vocabulary import WRAPPERS
 from bodeb.support.errors import BodebError
+from bodeb.support.text import encodable
 
 _OPENING = re.compile(r'\s*(?:\{\s*(?:"|\}?,?\s*$)|\[\s*(?:[\[{"]|\]?\s*$))')
 _BETWEEN = re.compile(r"[\s,\ufeff\x1a]*")
 _WRAPPING = ("```", "//")
 """How the lines start that JSON is pasted between."""
-_FORGIVEN = re.compile(r'("(?:[^"\\]++|\\.)*+")|^[ \t]*(?:```|//).*|,(?=\s*[\]}])', re.MULTILINE)
 _BLOCK = 2**16
-_SURROGATES = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
+_STRING, _COMMENT = r'"(?:[^"\\]++|\\.)*+"', r"(?:```|//).*"
+_PLAIN_STRING = r'"(?:[^"\\\x00-\x1f]++|\\[^u]|\\u[^dD])*+"'
+_LAX = re.compile(
+    rf"""(?P<strict> (?: {_PLAIN_STRING} | [^",/`NI-]++ | -(?!I) | ,(?! (?:\s|{_COMMENT})*+ [\]}}] ) )*+ )
+    (?: (?P<odd> {_STRING}? | NaN | -?Infinity )  # Python reads these, but a strict parser may not.
+      | {_COMMENT} | , )?                         # Left by pasting or editing.""",
+    re.VERBOSE,
+)
+_WHOLE_TOKENS = re.compile(rf'(?:(?:{_COMMENT}|[^"\]}}/`]++|[/`])*+(?:{_STRING}|[\]}}]))*+')
+"""Text that ends outside any string or comment, and not between a last comma and its bracket."""
 
 
 def is_json(document: Document) -> bool:
@@ -58,23 +66,31 @@ def _is_json_lines(head: list[str]) -> bool:
     return is_whole(first[0]) or sum(is_whole(line) and line[-1] != "," for line in first) >= len(first) / 2
 
 
+def _strict(found: re.Match[str]) -> str:
+    """`NaN`, a bare line break or half an emoji, as the text that Python would have made of it."""
+    odd = found["odd"] and json.dumps(encodable(as_text(json.loads(found["odd"], strict=False))))
+    return found["strict"] + (odd or "")
+
+
 class Events:
     """The parser's events, from which values are built one at a time, each within the limit on a record."""
 
     def __init__(self, stream: IO[str], name: str, number: Callable[[str], Any]) -> None:
-        self.stream, self.name, self.number = stream, name, number
+        self.name, self.number = name, number
         self.line, self.taken = 1, 0
-        self.events = ijson.basic_parse(self, buf_size=_BLOCK, multiple_values=True)
+        self.events = ijson.basic_parse(ijson.from_iter(self._blocks(stream)), multiple_values=True)
 
-    def read(self, size: int) -> bytes:
-        block = self.stream.read(size)
-        while "\\" in block[-12:] and (more := self.stream.read(12)):
-            block += more
-        self.line, self.taken = self.line + block.count("\n"), self.taken + len(block)
-        if self.taken > RECORD_CHARACTERS:
-            raise too_long(f"{self.name}, line {self.line}")
-        # The parser fails on half an emoji, as cutting a message short leaves.
-        return _SURROGATES.sub(lambda found: found[1] or "\ufffd", block).encode()
+    def _blocks(self, stream: IO[str]) -> Iterator[bytes]:
+        text = ""
+        while more := stream.read(_BLOCK + min(len(text), 2**20)):
+            self.line, self.taken = self.line + more.count("\n"), self.taken + len(more)
+            if self.taken > RECORD_CHARACTERS:
+                raise too_long(f"{self.name}, line {self.line}")
+            text += more
+            if whole := next(_WHOLE_TOKENS.finditer(text))[0]:
+                yield _LAX.sub(_strict, whole).encode()
+                text = text[len(whole) :]
+        yield _LAX.sub(_strict, text).encode()
 
     def until(self, end: str) -> Iterator[tuple[str, Any]]:
         return takewhile(lambda event: event[0] != end, self.events)
@@ -98,23 +114,17 @@ class Events:
         return self.number(str(value)) if event == "number" else value
 
 
-def _forgiven(stream: IO[str]) -> str:
-    """Without the fences, comments and last commas of JSON that was pasted or edited."""
-    return _FORGIVEN.sub(lambda found: found[1] or "", stream.read())
-
-
 @contextmanager
 def streamed(document: Document, number: Callable[[str], Any] = Number) -> Iterator[Events]:
     with document.text() as stream:
-        text = stream if document.size > RECORD_CHARACTERS else StringIO(_forgiven(stream))
-        events = Events(text, document.name, number)
+        events = Events(stream, document.name, number)
         try:
             yield events
         except RecursionError:
             raise too_deep(document.name) from None
-        except ijson.JSONError as error:
-            problem = " ".join(str(error).split("\n")[:2]).strip()
-            raise _invalid(f"{document.name}, before line {events.line}", " ".join(problem.split())) from None
+        except (ijson.JSONError, json.JSONDecodeError) as error:
+            problem = " ".join(" ".join(str(getattr(error, "msg", error)).split("\n")[:2]).split())
+            raise _invalid(f"{document.name}, before line {events.line}", problem) from None
 
 
 def _invalid(place: str, problem: str) -> BodebError:
@@ -161,7 +171,7 @@ def json_records(
                 yield from _pieces(events, opening, None)
     else:
         with document.text() as stream:
-            text = _forgiven(stream)
+            text = _LAX.sub(r"\g<strict>\g<odd>", stream.read())
         try:
             values = _values(text, decoder, document.name)
         except json.JSONDecodeError as error:
@@ -169,3 +179,7 @@ def json_records(
         items = chain.from_iterable(value if isinstance(value, list) else [value] for value in values)
         is_array = [*map(type, values)] != [dict]
         yield from (Record(item, f"item {at}" if is_array else 1) for at, item in enumerate(items, 1))
+
+
+def read_json(document: Document, reading: Reading) -> Iterator[Draft]:
+    return read_records(json_records(document, reading.reject), reading)

@@ -42,6 +42,10 @@ class CorpusOptions(Settings):
     """The second column of prompt and response pairs."""
 
     @property
+    def delimiters(self) -> str:
+        return self.delimiter or ",\t;|"
+
+    @property
     def names_columns(self) -> bool:
         return any(value for flag, value in self if flag.endswith(("_column", "columns")))
 

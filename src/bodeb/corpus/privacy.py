@@ -36,7 +36,8 @@ class Screen:
         return f"[{match.lastgroup}]"
 
     def _masked(self, *texts: str) -> tuple[str, ...]:
-        is_clear = not _CUE.search("\n".join(texts))
+        joined = "\n".join(texts)
+        is_clear = not (any(mark in joined for mark in "@0123456789") and _CUE.search(joined))
         return texts if is_clear else tuple(_PRIVATE.sub(self._mask, text) for text in texts)
 
     def passed(self, dialogue: Dialogue) -> Dialogue:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from more_itertools import chunked
+
 from bodeb.corpus import vocabulary
 from bodeb.corpus.dialogue import Dialogue
 from bodeb.corpus.grouping import Groups, Row, Runs
@@ -12,7 +14,7 @@ from bodeb.corpus.limits import JSON_DEPTH, too_deep
 from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.questions import asked, exchanges_in
 from bodeb.corpus.reading import REJECTED, Draft, Reading, Record, Turn, describe_place
-from bodeb.corpus.shapes import SHAPES
+from bodeb.corpus.shapes import shape_of
 from bodeb.corpus.splits import split_called, split_in_path
 from bodeb.corpus.table import column_key
 from bodeb.corpus.transcripts import marked_turns, split_label
@@ -39,7 +41,7 @@ _LAYOUTS_KEPT = 1000
 def read_records(
     records: Iterable[Record], reading: Reading, options: CorpusOptions | None = None
 ) -> Iterator[Draft]:
-    return _Reader(reading, options or reading.options).read(iter(records))
+    return _Reader(reading, options or reading.options).read(records)
 
 
 def read_objects(source: Any, reading: Reading) -> Iterator[Draft]:
@@ -76,8 +78,8 @@ class _Reader:
         self.rows: Runs | Groups = Runs()
         self.cells_above: dict[Any, str] = {}
 
-    def read(self, records: Iterator[Record]) -> Iterator[Draft]:
-        while batch := list(islice(records, _SAMPLE)):
+    def read(self, records: Iterable[Record]) -> Iterator[Draft]:
+        for batch in chunked(records, _SAMPLE):
             unknown: set[tuple[Any, ...]] = set()
             for record in batch:
                 try:
@@ -102,7 +104,7 @@ class _Reader:
                 yield from self.rows.add(Row([], record.split, record.place, [_maybe_labelled(value)]))
             else:
                 raise Unreadable("records that are not conversations")
-        elif shape := next((shape for shape in SHAPES if value.keys() >= shape.keys), None):
+        elif shape := shape_of(tuple(value)):
             self.reading.layouts[shape.name] = None
             for name, turns in shape.conversations(value):
                 yield Draft(turns, record.place, name, split=record.split)
@@ -148,7 +150,7 @@ class _Reader:
         turns = self._said(record.value, layout)
         if turns and layout.label is not None and is_zero(record.value.get(layout.label)):
             turns[-1] = turns[-1]._replace(aside=REJECTED)
-        elif any(record.value.get(key) for key in ("rejected", "response_rejected", "rejected_response")):
+        elif any(map(record.value.get, ("rejected", "response_rejected", "rejected_response"))):
             self.reading.note(REJECTED, record.place)
         return turns
 

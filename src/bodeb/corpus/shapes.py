@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from bodeb.corpus.questions import asked
 from bodeb.corpus.reading import NOTICE, REASONING, REJECTED, TOOL, Turn
 from bodeb.corpus.turns import Unreadable, as_text, spoken
 
+_ENTITY = re.compile(r'\ue200(?:entity|product)\ue202\["[^"]*", ?"((?:[^"\\]|\\.)*)".*?\ue201')
+"""ChatGPT wraps a name that it links. Unlike a citation, the name is part of the sentence."""
 _CITATION = re.compile(" ?(?:\ue200.*?\ue201|【[^】]*†[^】]*】)")
 _TOOL_BLOCK = re.compile(r"\n?```\nThis block is not supported on your current device yet\.\n```\n?")
 
@@ -47,13 +50,13 @@ def _chatgpt(record: Any) -> Conversations:
         elif role == "tool" or (message.get("recipient") or "all") != "all":
             turns.append(Turn(role, "", aside=TOOL))
         elif "context" not in str(content.get("content_type")) and not is_hidden:
-            said = spoken(role, content.get("parts") or [])
-            turns += [turn._replace(text=_CITATION.sub("", turn.text)) for turn in said]
+            for turn in spoken(role, content.get("parts") or []):
+                turns.append(turn._replace(text=_CITATION.sub("", _ENTITY.sub(r"\1", turn.text))))
     yield as_text(record.get("conversation_id") or record.get("id")), turns
 
 
 def _claude(record: Any) -> Conversations:
-    messages = record["chat_messages"]
+    messages = list(filter(None, record["chat_messages"]))
     turns: list[Turn] = []
     if any(message.get("parent_message_uuid") for message in messages):
         last = record.get("current_leaf_message_uuid") or messages[-1]["uuid"]
@@ -103,7 +106,7 @@ def _coqa(record: Any) -> Conversations:
     yield as_text(record.get("id")), list(asked(exchanges, record["story"]))
 
 
-SHAPES = (
+_SHAPES = (
     Shape("ChatGPT export", {"mapping", "title"}, _chatgpt),
     Shape("ChatGPT export", {"mapping", "current_node"}, _chatgpt),
     Shape("Claude export", {"chat_messages", "uuid"}, _claude),
@@ -112,3 +115,8 @@ SHAPES = (
     Shape("SQuAD", {"context", "qas"}, _squad),
     Shape("CoQA", {"story", "questions", "answers"}, _coqa),
 )
+
+
+@lru_cache(maxsize=1024)
+def shape_of(keys: tuple[Any, ...]) -> Shape | None:
+    return next((shape for shape in _SHAPES if shape.keys.issubset(keys)), None)

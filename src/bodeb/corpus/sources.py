@@ -1,6 +1,7 @@
 """What a CORPUS argument stands for: a file or folder, a known name, or a Hugging Face dataset."""
 
 import hashlib
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -37,9 +38,6 @@ class FileSource:
         self.path, self.name = path, name
         self.lone = None if path.is_dir() else Document(path, name)
 
-    def is_one_file(self, document: Document) -> bool:
-        return self.lone is not None and document.name == self.name
-
     def _files(self) -> Iterator[tuple[str, Path | bytes]]:
         """Paths within the source, which may name a split, and their content, in a fixed order."""
         if self.lone:
@@ -69,7 +67,10 @@ class FileSource:
                 name = self.name if path == self.path.name else str(content)
             elif not is_wanted(path, name := f"{self.name}/{path}"):
                 continue
-            document = Document(content, name, reading.options.encoding)
+            # Telling its format opens a file several times, which is slow in a folder of many small ones.
+            if isinstance(content, Path) and content.stat().st_size < 2**20:
+                content = content.read_bytes()
+            document = Document(content, name, reading.options)
             yield from Unpacker(document, is_wanted).walk(document, path)
 
     def digest(self) -> str:
@@ -86,8 +87,8 @@ class FileSource:
         digest = hashlib.sha256()
         for path, content in self._files():
             digest.update(ascii(split_in_path(path) if self.lone else path).encode())
-            with Document(content, path).open() as stream:
-                digest.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[call-overload]
+            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
         if size > _HASHED_EVERY_TIME:
             write_text(memo, digest.hexdigest())
         return digest.hexdigest()

@@ -82,15 +82,12 @@ def sheets(document: Document) -> Iterator[tuple[str, Rows]]:
                 yield sheet.title, _sheet_rows(sheet, document.name)
 
 
-def parquet_rows(document: Document) -> tuple[list[str], Rows]:
+def parquet_rows(document: Document) -> Rows:
+    """The columns' names, as row 0, and then the rows."""
     parquet = require("pyarrow.parquet", f"Reading {document.name}")
     with refusing_damage(document.name, "Parquet"), document.open() as stream:
-        header = parquet.ParquetFile(stream).schema_arrow.names
-
-    def rows() -> Rows:
-        with refusing_damage(document.name, "Parquet"), document.open() as stream:
-            batches = parquet.ParquetFile(stream).iter_batches(1024, use_threads=False)
-            columns = ([column.to_pylist() for column in batch.columns] for batch in batches)
-            yield from enumerate((list(row) for batch in columns for row in zip(*batch, strict=True)), 1)
-
-    return header, rows()
+        file = parquet.ParquetFile(stream)
+        yield 0, file.schema_arrow.names
+        batches = file.iter_batches(1024, use_threads=False)
+        columns = ([column.to_pylist() for column in batch.columns] for batch in batches)
+        yield from enumerate((list(row) for batch in columns for row in zip(*batch, strict=True)), 1)

@@ -20,7 +20,7 @@ import time
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,8 @@ INDEX = np.dtype(
 _INDEX_ROW = struct.Struct("<Q8s8sIIB")
 _FILES = ("dialogues.jsonl", "index.bin", "keys.bin", "kinds.bin")
 _UNUSED_SECONDS = 30 * 24 * 3600
+_SEEDED = hashlib.blake2b(digest_size=8, person=b"bodeb-split-1")
+"""The personalisation is the seed of every split and sample: changing it changes users' test sets."""
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 _NOT_ALPHANUMERIC = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 
@@ -55,8 +57,9 @@ _WORD_CHARACTERS = _WordCharacters()
 
 
 def _hash(data: bytes) -> bytes:
-    # The personalisation is the seed of every split and sample: changing it changes users' test sets.
-    return hashlib.blake2b(data, digest_size=8, person=b"bodeb-split-1").digest()
+    hasher = _SEEDED.copy()
+    hasher.update(data)
+    return hasher.digest()
 
 
 def _turn_key(text: str) -> bytes:
@@ -92,9 +95,8 @@ def _write(folder: Path, dialogues: Iterable[Placed], screen: Screen) -> str:
             index.write(_INDEX_ROW.pack(offset, _hash(turn_keys), _hash(name.encode()), *sizes, code))
             keys.write(turn_keys)
             kinds.write(turn_kinds)
-            digest.update(
-                data
-            )  # Training sees no alternative answers, so they are no part of the fingerprint.
+            # Training sees no alternative answers, so they are no part of the fingerprint.
+            digest.update(data)
             if dialogue.answers:
                 data = f"{line[:-1]},{encode(dialogue.answers)}]\n".encode()
             offset += lines.write(data)
@@ -172,8 +174,6 @@ class Store:
 @cache
 def _forget_unused(root: Path) -> None:
     for entry in root.iterdir():
-        try:
+        with suppress(OSError):
             if entry.stat().st_mtime < time.time() - _UNUSED_SECONDS:
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-        except OSError:
-            continue

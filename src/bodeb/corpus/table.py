@@ -5,22 +5,24 @@ Cells stay text: nothing here turns `NA`, `null` or `007` into anything else.
 
 import csv
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
+
+from more_itertools import peekable
 
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.limits import RECORD_CHARACTERS, too_long
 from bodeb.corpus.spreadsheets import is_parquet, is_workbook, parquet_rows, sheets
 
-DELIMITERS = ",\t;|"
 _ROWS_ABOVE_HEADER = 30
 
 Row = tuple[int, list[Any]]
 """The line on which a row starts, and its cells. Only Parquet's cells can be other than text."""
+HeaderTest = Callable[[list[str]], bool]
+"""It is given a row's `column_key`s, as in `lambda keys: "response" in keys`."""
 
 
 @lru_cache(maxsize=4096)
@@ -67,51 +69,36 @@ def quotes_are_syntax(document: Document, delimiter: str) -> bool:
     return not pending and (has_reason or quotes_every_row)
 
 
-class _Feed:
-    """Lines for `csv.reader`, remembering those of the current row so that they can be put back."""
-
-    def __init__(self, lines: Iterable[tuple[int, str]], name: str) -> None:
-        self.lines, self.name = iter(lines), name
-        self.returned: deque[tuple[int, str]] = deque()
-        self.taken: list[tuple[int, str]] = []
-        self.size = 0
-
-    def __iter__(self) -> "_Feed":
-        return self
-
-    def __next__(self) -> str:
-        number, line = self.returned.popleft() if self.returned else next(self.lines)
-        self.size = len(line) + 1 + (self.size if self.taken else 0)
-        self.taken.append((number, line))
-        if self.size > RECORD_CHARACTERS:
-            raise too_long(f"{self.name}, line {self.taken[0][0]}")
-        return line + "\n"
-
-
-def _quoted_rows(lines: Iterable[tuple[int, str]], delimiter: str, name: str) -> Iterator[Row]:
+def _quoted_rows(numbered: Iterable[tuple[int, str]], delimiter: str, name: str) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), RECORD_CHARACTERS))
-    feed = _Feed(lines, name)
-    reader = csv.reader(feed, delimiter=delimiter, strict=True)
     separator = re.escape(delimiter)
     loose_cell = re.compile(f'{separator}(?: *"((?:[^"]++|"")*+)" *(?={separator}|$)|([^{separator}]*))')
+    lines = peekable(numbered)
 
-    def loosely_split(line: str) -> list[str]:
-        return [quoted.replace('""', '"') or bare for quoted, bare in loose_cell.findall(delimiter + line)]
+    def continuing(number: int, size: int, taken: list[tuple[int, str]]) -> Iterator[str]:
+        for later in lines:
+            taken.append(later)
+            if (size := size + len(later[1]) + 1) > RECORD_CHARACTERS:
+                raise too_long(f"{name}, line {number}")
+            yield later[1] + "\n"
 
-    while True:
-        feed.taken = []
+    for number, line in lines:
+        if '"' not in line:
+            yield number, line.split(delimiter)
+            continue
+        taken: list[tuple[int, str]] = []
         try:
-            cells = next(reader)
+            row = chain([line + "\n"], continuing(number, len(line), taken))
+            cells = next(csv.reader(row, delimiter=delimiter, strict=True))
             # `a, "b, c"`: skipping the spaces everywhere would lose those of an unquoted `Well, yes`.
-            if any(cell.startswith(' "') for cell in cells) and len(feed.taken) == 1:
-                cells = loosely_split(feed.taken[0][1])
-        except StopIteration:
-            return
+            is_loose = not taken and any(cell.startswith(' "') for cell in cells)
         except csv.Error:
             # A stray quote must not swallow the rows after it: it is text, and its row is one line.
-            feed.returned.extendleft(reversed(feed.taken[1:]))
-            cells = loosely_split(feed.taken[0][1])
-        yield feed.taken[0][0], cells
+            lines.prepend(*taken)
+            is_loose = True
+        if is_loose:
+            cells = [text.replace('""', '"') or bare for text, bare in loose_cell.findall(delimiter + line)]
+        yield number, cells
 
 
 def delimited_rows(document: Document, delimiter: str, *, quoted: bool | None = None) -> Iterator[Row]:
@@ -122,58 +109,45 @@ def delimited_rows(document: Document, delimiter: str, *, quoted: bool | None = 
         rows = _quoted_rows(document.lines(), delimiter, document.name)
     else:
         rows = ((number, line.split(delimiter)) for number, line in document.lines())
-    return (row for row in rows if any(cell.strip() for cell in row[1]))
+    return (row for row in rows if any(map(str.strip, row[1])))
 
 
-def head_rows(document: Document, delimiter: str) -> list[list[str]]:
+def head_rows(document: Document, delimiter: str, lines: int | None = None) -> list[list[str]]:
     """The first rows, cheaply, for telling formats apart."""
-    rows = _quoted_rows(enumerate(document.head), delimiter, document.name)
-    return [cells for _, cells in rows if any(cell.strip() for cell in cells)]
+    rows = _quoted_rows(enumerate(document.head[:lines]), delimiter, document.name)
+    return [cells for _, cells in rows if any(map(str.strip, cells))]
 
 
-def _is_header(cells: list[str], accepts: Callable[[list[str]], bool]) -> bool:
+def _is_header(cells: list[str], accepts: HeaderTest) -> bool:
     return all(len(cell) < 200 for cell in cells) and accepts([column_key(cell) for cell in cells])
 
 
-def find_header(
-    document: Document, accepts: Callable[[list[str]], bool], delimiter: str | None = None
-) -> tuple[str, list[str]] | None:
-    """The delimiter and the header: the widest of the first rows whose `column_key`s `accepts` takes."""
+def find_header(document: Document, accepts: HeaderTest) -> tuple[str, list[str]] | None:
+    """The delimiter and the header: the widest of the first rows that `accepts` takes."""
     found: list[tuple[str, list[str]]] = []
-    for candidate in delimiter or DELIMITERS:
-        rows = _quoted_rows(enumerate(document.head[:_ROWS_ABOVE_HEADER]), candidate, document.name)
-        found += islice(((candidate, cells) for _, cells in rows if _is_header(cells, accepts)), 1)
+    for delimiter in document.options.delimiters:
+        rows = head_rows(document, delimiter, _ROWS_ABOVE_HEADER)
+        found += islice(((delimiter, cells) for cells in rows if _is_header(cells, accepts)), 1)
     return max(found, key=lambda header: len(header[1]), default=None)
 
 
-def _below_header(rows: Iterator[Row], accepts: Callable[[list[str]], bool]) -> Table | None:
+def _below_header(rows: Iterator[Row], accepts: HeaderTest, **source: str) -> Iterator[Table]:
     for _, cells in islice(rows, _ROWS_ABOVE_HEADER):
         if _is_header(cells, accepts):
             # Exports that are paged, or joined with `cat`, repeat their header.
-            return Table([cell.strip() for cell in cells], (row for row in rows if row[1] != cells))
-    return None
+            yield Table([cell.strip() for cell in cells], (row for row in rows if row[1] != cells), **source)
+            return
 
 
-def read_tables(
-    document: Document,
-    accepts: Callable[[list[str]], bool],
-    *,
-    delimiter: str | None = None,
-    quoted: bool | None = None,
-) -> Iterator[Table]:
-    """The file's table, or one for each sheet of a workbook, wherever a header that `accepts` takes is found.
-
-    `accepts` is given a row's `column_key`s, as in `lambda keys: "response" in keys`.
-    """
+def read_tables(document: Document, accepts: HeaderTest, *, quoted: bool | None = None) -> Iterator[Table]:
+    """The file's table, or one for each sheet of a workbook, wherever `accepts` finds a header."""
     if is_parquet(document):
-        header, rows = parquet_rows(document)
-        if _is_header(header, accepts):
+        rows = parquet_rows(document)
+        if _is_header(header := next(rows)[1], accepts):
             yield Table(header, rows)
     elif is_workbook(document):
         for name, rows in sheets(document):
-            if table := _below_header(rows, accepts):
-                yield Table(table.header, table.rows, sheet=name)
-    elif (found := find_header(document, accepts, delimiter)) and (
-        table := _below_header(delimited_rows(document, found[0], quoted=quoted), accepts)
-    ):
-        yield Table(table.header, table.rows, delimiter=found[0])
+            yield from _below_header(rows, accepts, sheet=name)
+    elif found := find_header(document, accepts):
+        rows = delimited_rows(document, found[0], quoted=quoted)
+        yield from _below_header(rows, accepts, delimiter=found[0])

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bodeb.corpus import CorpusOptions
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.json_text import is_json, json_records
 from bodeb.corpus.reading import describe_place
@@ -58,7 +59,7 @@ def _document(path: Path, layout: ReplyLayout) -> Document:
         raise BodebError(
             f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. Give the path of a file."
         )
-    return Document(path, encoding=layout.encoding)
+    return Document(path, options=CorpusOptions(encoding=layout.encoding))
 
 
 def _records(document: Document, reader: RecordReader, layout: ReplyLayout) -> Records:

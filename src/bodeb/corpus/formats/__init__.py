@@ -1,6 +1,7 @@
-"""The table of formats. Each has `matches(document, options)` and `read(document, reading)`."""
+"""The table of formats. Each has `matches(document)` and `read(document, reading)`."""
 
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from bodeb.corpus.encoding import Document, UnknownFormat
@@ -10,7 +11,6 @@ from bodeb.corpus.formats import (
     dialogpt,
     discord_text,
     empathetic,
-    json_records,
     line,
     lines,
     parlai,
@@ -22,7 +22,7 @@ from bodeb.corpus.formats import (
     whatsapp,
 )
 from bodeb.corpus.formats.messengers import MESSENGERS
-from bodeb.corpus.options import CorpusOptions
+from bodeb.corpus.json_text import is_json, read_json
 from bodeb.corpus.reading import Draft, Reading
 from bodeb.corpus.spreadsheets import is_parquet, is_workbook
 from bodeb.support.errors import BodebError
@@ -30,7 +30,7 @@ from bodeb.support.errors import BodebError
 # The first that matches reads the file, so the more particular come first.
 FORMATS: dict[str, Any] = {
     **MESSENGERS,
-    "json": json_records,
+    "json": SimpleNamespace(matches=is_json, read=read_json),
     "whatsapp": whatsapp,
     "line": line,
     "discord-text": discord_text,
@@ -55,13 +55,8 @@ _ALIASES = {
 }
 
 
-def _detect(document: Document, options: CorpusOptions) -> str | None:
-    candidates = _WITH_COLUMNS if options.names_columns else FORMATS
-    return next((name for name in candidates if FORMATS[name].matches(document, options)), None)
-
-
 def read(document: Document, reading: Reading) -> Iterator[Draft]:
-    options = reading.options
+    options = document.options
     name = options.format and _ALIASES.get(options.format.lower(), options.format.lower())
     if name and name not in FORMATS:
         raise BodebError(f"There is no format called {options.format!r}. Choose from {', '.join(FORMATS)}.")
@@ -73,9 +68,10 @@ def read(document: Document, reading: Reading) -> Iterator[Draft]:
     elif not name and document.head[0].lower().startswith(("<!doctype html", "<html")):
         raise UnknownFormat(f"{document.name} is a web page. Export the chat again, choosing JSON.")
     else:
-        name = name or _detect(document, options)
+        candidates = _WITH_COLUMNS if options.names_columns else FORMATS
+        name = name or next((name for name in candidates if FORMATS[name].matches(document)), None)
         if name is None:
-            raise tables.explain_refusal(document, options)
+            raise tables.explain_refusal(document)
         reading.encodings[document.encoding] += 1
     reading.formats[name] += 1
     yield from FORMATS[name].read(document, reading)

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bodeb.corpus.encoding import Document
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading, Turn
 
 _SEPARATOR = "+++$+++"
@@ -28,7 +27,7 @@ def companion_of(path: Path) -> Path | None:
     return None
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
+def matches(document: Document) -> bool:
     cornell_like = re.compile(r"\s*[Lu]\d+\s+\+\+\+\$\+\+\+\s")
     return sum(bool(cornell_like.match(line)) for line in document.head) >= max(1, len(document.head) / 3)
 

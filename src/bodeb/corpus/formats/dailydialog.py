@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 
 from bodeb.corpus.encoding import Document
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading
 from bodeb.corpus.transcripts import marked_turns
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
+def matches(document: Document) -> bool:
     # A delimiter straight after the marker ends a table's cell.
     marked = ("__eou__" in line and not re.search(r'__eo[ut]__(?: ?"|)[,;]', line) for line in document.head)
     return sum(marked) >= max(1, len(document.head) / 3)

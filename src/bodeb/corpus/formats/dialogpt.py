@@ -7,14 +7,13 @@ import re
 from collections.abc import Iterator
 
 from bodeb.corpus.encoding import Document
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading, Turn
 from bodeb.corpus.table import delimited_rows
 
 _ROW = re.compile(r'"?[01]\.0 .*\t"?[01]\.0 |[^\t]* EOS [^\t]*\t[^\t]*$')
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
+def matches(document: Document) -> bool:
     head = document.head
     return (
         sum(bool(_ROW.match(line)) for line in head) >= len(head) / 4 and "context\t" not in head[0].lower()

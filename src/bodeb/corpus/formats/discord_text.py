@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dateutil import parser
+from more_itertools import split_before
 
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.logs import Message, conversations, date_order
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
 from bodeb.corpus.table import column_key, find_header, read_tables
 from bodeb.corpus.turns import as_moment
@@ -25,12 +25,11 @@ def _is_header(keys: list[str]) -> bool:
     return {*keys} >= {"authorid", "author", "date", "content", "attachments"}
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
+def matches(document: Document) -> bool:
     head = document.head
-    is_text = head[0].startswith("====") and any(line.startswith("Guild: ") for line in head[:2])
-    return is_text or (
-        "attachments" in "".join(head[:10]).lower() and find_header(document, _is_header) is not None
-    )
+    if head[0].startswith("====") and any(line.startswith("Guild: ") for line in head[:2]):
+        return True
+    return "attachments" in "".join(head[:10]).lower() and find_header(document, _is_header) is not None
 
 
 def _entries(document: Document) -> Iterator[tuple[int, str, str, str]]:
@@ -39,14 +38,10 @@ def _entries(document: Document) -> Iterator[tuple[int, str, str, str]]:
         for number, cells in table.rows:
             row = dict(zip(map(column_key, table.header), cells, strict=False))
             yield number, row.get("date", ""), row.get("author", ""), row.get("content", "")
-    heading, lines = None, [""]
-    for number, line in document.lines():
-        if found := _HEADING.fullmatch(line):
-            yield from [(*heading, "\n".join(lines))] if heading else ()
-            heading, lines = (number, found[1], found[2]), []
-        elif heading:
-            lines.append(line)
-    yield from [(*heading, "\n".join(lines))] if heading else ()
+        return  # It is the CSV export.
+    for (number, first), *below in split_before(document.lines(), lambda line: _HEADING.fullmatch(line[1])):
+        if found := _HEADING.fullmatch(first):
+            yield number, found[1], found[2], "\n".join(line for _, line in below)
 
 
 def _messages(document: Document) -> Iterator[Message]:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.formats.tables import explain_refusal, table_records
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading
 from bodeb.corpus.records import read_records
 from bodeb.corpus.table import find_header, quotes_are_syntax, read_tables
@@ -18,16 +17,13 @@ def _is_header(keys: list[str]) -> bool:
     return {"convid", "utteranceidx", "utterance"} <= set(keys)
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
-    return find_header(document, _is_header, options.delimiter) is not None
+def matches(document: Document) -> bool:
+    return find_header(document, _is_header) is not None
 
 
 def read(document: Document, reading: Reading) -> Iterator[Draft]:
-    found = find_header(document, _is_header, reading.options.delimiter)
-    if found is None:
-        raise explain_refusal(document, reading.options)
-    delimiter, header = found
-    quoted = quotes_are_syntax(document, delimiter)
-    candidates = 1 if header[-1].strip().lower() == "tags" else 0
-    for table in read_tables(document, _is_header, delimiter=delimiter, quoted=quoted):
+    if not (found := find_header(document, _is_header)):
+        raise explain_refusal(document)
+    for table in read_tables(document, _is_header, quoted=quotes_are_syntax(document, found[0])):
+        candidates = int(table.header[-1].lower() == "tags")
         yield from read_records(table_records(table, reading, spare_cells=candidates), reading)

@@ -6,7 +6,6 @@ from itertools import pairwise
 
 from bodeb.corpus.encoding import Document, UnknownFormat
 from bodeb.corpus.logs import Message, conversations, date_order, midnight, seconds
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
 
 _DAY = re.compile(
@@ -16,7 +15,7 @@ _MESSAGE = re.compile(r"(\D{0,4}\d\d?[:.]\d\d\D{0,4}?)\t(?:([^\t]*)\t)?(.*)")
 _PLACEHOLDER = re.compile(r"\[[^\[\]]{1,20}\]|☎.*")
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
+def matches(document: Document) -> bool:
     head = document.head[:8]
     is_dated = any(_DAY.fullmatch(day) and _MESSAGE.match(line) for day, line in pairwise(head))
     return is_dated or head[0].startswith("[LINE]")

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.json_text import Events, is_json, json_records, streamed
 from bodeb.corpus.logs import Message
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
 from bodeb.corpus.table import column_key
 from bodeb.corpus.turns import as_moment, as_text
@@ -73,23 +72,24 @@ def _discord(item: Any, reading: Reading) -> Message:
 
 def _slack(item: Any, reading: Reading) -> Message | None:
     profile = item.get("profile") or item.get("user_profile") or {}
-    if name := profile.get("real_name") or profile.get("display_name") or item.get("name"):
+    # In a message, `name` is what a channel was renamed to.
+    handle = None if "ts" in item else item.get("name")
+    if name := profile.get("real_name") or profile.get("display_name") or handle:
         reading.people[as_text(item.get("user") or item["id"])] = as_text(name)
     if "ts" not in item:  # users.json
         return None
     text = re.sub(r"<(?!@)!?(?:[^<>|]*\|)?([^<>]*)>", r"\1", as_text(item.get("text")))
     is_speech = item.get("subtype") in (None, "thread_broadcast", "file_share", "me_message")
-    message = _said(item["ts"], item.get("user"), html.unescape(text), is_speech)
-    return (
-        message._replace(thread=as_text(item["thread_ts"]), silence=math.inf)
-        if "thread_ts" in item
-        else message
-    )
+    is_speech &= not item.get("bot_id")  # An app's messages need have no subtype.
+    thread = {"thread": as_text(item["thread_ts"]), "silence": math.inf} if "thread_ts" in item else {}
+    return _said(item["ts"], item.get("user"), html.unescape(text), is_speech, **thread)
 
 
 def _sillytavern(item: Any, reading: Reading) -> Message | None:
     """The first line is a header. A story is taken up again after any silence, so times are not read."""
-    return _said(0, item["name"], as_text(item["mes"]), not item.get("is_system")) if "mes" in item else None
+    if item.get("is_system"):  # The app's own messages, and any that the user hid from the model.
+        return Message(0, "", "", "hidden messages left out")
+    return _said(0, item["name"], as_text(item["mes"]), True) if "mes" in item else None
 
 
 def _nested(events: Events, opening: str) -> Iterator[tuple[dict[str, Any], Any]]:
@@ -128,7 +128,7 @@ class Messenger(NamedTuple):
         is_a_row = any(CONVERSATION_ID.fullmatch(column_key(key)) for key in item)
         return not is_a_row and bool(re.fullmatch(self.types, str(item.get("type", ""))))
 
-    def matches(self, document: Document, options: CorpusOptions) -> bool:
+    def matches(self, document: Document) -> bool:
         is_likely = is_json(document) and any(
             all(f'"{key}"' in document.opening for key in keys) for keys in self.schemas
         )

@@ -9,8 +9,9 @@ Numbers start again at 1 for each conversation. Persona lines become the system 
 import re
 from collections.abc import Iterator
 
+from more_itertools import split_before
+
 from bodeb.corpus.encoding import Document
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading, Turn
 from bodeb.corpus.table import column_key, delimited_rows
 
@@ -26,7 +27,7 @@ def _is_keyed(head: list[str]) -> bool:
     return sum("\t" in line and bool(_KEYED.search(line)) for line in head) >= len(head) / 2
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
+def matches(document: Document) -> bool:
     head = document.head
     numbers = [int(found[1]) for line in head if (found := _NUMBERED.match(line))]
     in_sequence = sum(after in (1, before + 1) for before, after in zip([0, *numbers], numbers, strict=False))
@@ -60,18 +61,15 @@ def _keyed(document: Document, reading: Reading) -> Iterator[Exchange]:
 
 
 def read(document: Document, reading: Reading) -> Iterator[Draft]:
-    draft = None
-    for number, opens, lines, reply in (_keyed if _is_keyed(document.head) else _numbered)(document, reading):
-        reading.rows_read += 1
-        if opens or draft is None:
-            if draft:
-                yield draft
-            draft = Draft([], number)
-        said = "\n".join(line for line in lines if not _PERSONA.match(line))
-        draft.turns += [Turn("system", line) for line in lines if _PERSONA.match(line)]
-        if said.strip() not in ("", "__SILENCE__"):
-            draft.turns.append(Turn("user", said))
-        if reply:
-            draft.turns.append(Turn("assistant", reply))
-    if draft:
-        yield draft
+    exchanges = (_keyed if _is_keyed(document.head) else _numbered)(document, reading)
+    for episode in split_before(exchanges, lambda exchange: exchange[1]):
+        reading.rows_read += len(episode)
+        turns = []
+        for *_, lines, reply in episode:
+            said = "\n".join(line for line in lines if not _PERSONA.match(line))
+            turns += [Turn("system", line) for line in lines if _PERSONA.match(line)]
+            if said.strip() not in ("", "__SILENCE__"):
+                turns.append(Turn("user", said))
+            if reply:
+                turns.append(Turn("assistant", reply))
+        yield Draft(turns, episode[0][0])

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
+from more_itertools import unique_justseen
+
 from bodeb.corpus.encoding import Document, UnknownFormat
 from bodeb.corpus.logs import Message, conversations
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading
 from bodeb.corpus.transcripts import split_label
 
@@ -15,11 +16,12 @@ _TIMING = re.compile(r"\s*((?:\d+:)?\d\d?:\d\d?)[.,]\d+\s*-->")
 _SUBSTATION = re.compile(r"Dialogue: ?[^,]*,([\d:]+)[.\d]*,[^,]*,[^,]*,([^,]*),(?:[^,]*,){4}(.*)")
 _VOICE = re.compile(r"\s*<v(?:\.[\w.-]+)?\s([^>]+)>")
 _NOT_SPOKEN = re.compile(r"<[^<>]*>|\{\\[^{}]*\}|\[[^\[\]]*\]|♪[^♪]*♪?|^\s*\([^()]*\)")
+_WORD_TIME = re.compile(r"<[\d:.]+><c>")
 _SCENE_BREAK = 20
 """Seconds between the starts of two cues, where speakers are not named."""
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
+def matches(document: Document) -> bool:
     head = document.head
     return head[0].startswith(("WEBVTT", "[Script Info]")) or any(map(_TIMING.match, head[:4]))
 
@@ -50,9 +52,9 @@ def _attributed(lines: list[Message], are_named: bool) -> Iterator[Message]:
     for line in lines:
         if not are_named and line.text:
             ends = line.time != last.time and re.search(r"(?<!\.\.)[.?!。？！][\"”]?$", last.text)
-            changes = ends or line.text.startswith("-") or not last.speaker
+            changes = ends or line.text.startswith(("-", ">>")) or not last.speaker
             speaker = "BA"[last.speaker != "A"] if changes else last.speaker
-            line = line._replace(speaker=speaker, text=line.text.lstrip("- "), silence=_SCENE_BREAK)
+            line = line._replace(speaker=speaker, text=line.text.lstrip("-> "), silence=_SCENE_BREAK)
         line = line._replace(speaker=line.speaker or last.speaker or "unnamed")
         last = line if line.text else last
         yield line
@@ -60,6 +62,8 @@ def _attributed(lines: list[Message], are_named: bool) -> Iterator[Message]:
 
 def read(document: Document, reading: Reading) -> Iterator[Draft]:
     lines = list(_lines(document))
+    if _WORD_TIME.search(document.opening):  # Captions that roll up show each line again in the next cue.
+        lines = list(unique_justseen((line for line in lines if line.text), lambda line: line.text))
     cues = [any(line.speaker for line in cue) for _, cue in groupby(lines, key=lambda line: line.time)]
     are_named = 3 * sum(cues) >= len(cues)
     if not (are_named or reading.options.format):

@@ -2,20 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice, pairwise
-from typing import Any
+
+from more_itertools import peekable
 
 from bodeb.corpus import vocabulary
 from bodeb.corpus.encoding import Document, UnknownFormat
 from bodeb.corpus.layouts import HOW_TO_NAME_COLUMNS, names_a_layout
 from bodeb.corpus.options import CorpusOptions
-from bodeb.corpus.reading import Draft, Place, Reading, Record
+from bodeb.corpus.reading import Draft, Reading, Record
 from bodeb.corpus.records import read_records
 from bodeb.corpus.splits import split_called
 from bodeb.corpus.spreadsheets import is_parquet, is_workbook, sheets
 from bodeb.corpus.table import (
-    DELIMITERS,
+    HeaderTest,
     Table,
     column_key,
     delimited_rows,
@@ -27,15 +28,16 @@ from bodeb.corpus.transcripts import cell_turns
 from bodeb.corpus.turns import find_key, is_number, looks_like_name
 
 _TABLE_SUFFIX = re.compile(r"(?i)\.[ct]sv(?:\.\w+)?$")
+_STAMP = re.compile(r":|\d[-/.]\d+[-/.]\d")
 
 
 def _names_a_text(keys: list[str]) -> bool:
     return bool({*keys} & {*vocabulary.TEXT, *vocabulary.CONVERSATION})
 
 
-def _header_tests(document: Document, options: CorpusOptions) -> list[Callable[[list[str]], bool]]:
+def _header_tests(document: Document, options: CorpusOptions) -> list[HeaderTest]:
     """A header with one known name is tried second, since a title can be that one word too."""
-    tests: list[Callable[[list[str]], bool]] = [lambda keys: names_a_layout(keys, options)]
+    tests: list[HeaderTest] = [lambda keys: names_a_layout(keys, options)]
     if is_parquet(document):
         return [lambda keys: True]
     if is_workbook(document):
@@ -43,7 +45,7 @@ def _header_tests(document: Document, options: CorpusOptions) -> list[Callable[[
     is_quoted = any(line.startswith('"') for line in document.head[1:3])
     is_bare = re.fullmatch(r'[\w ,;\t|"]+', document.head[0]) and re.search("[,;\t|]", document.head[0])
     if options.format or _TABLE_SUFFIX.search(document.name) or is_quoted or is_bare:
-        top = {tuple(map(column_key, row)) for mark in DELIMITERS for row in head_rows(document, mark)[:3]}
+        top = {tuple(map(column_key, row)) for rows in _first_rows(document) for row in rows[:3]}
         tests.append(lambda keys: _names_a_text(keys) and tuple(keys) in top)
     return tests
 
@@ -62,35 +64,33 @@ def is_speaker_column(cells: list[str]) -> bool:
     return len(cells) > 3 and all(map(looks_like_name, cells)) and 1 < len(set(cells)) <= len(cells) / 2
 
 
-def _headerless(document: Document, options: CorpusOptions) -> tuple[str, list[str]] | None:
+def _headerless(document: Document) -> tuple[str, list[str]] | None:
     """The delimiter and column names of a table with no header: as flagged, or plainly names and lines."""
-    regular = regular_rows(document, options.delimiter or DELIMITERS)
+    options, regular = document.options, regular_rows(document, document.options.delimiters)
     if options.columns:
         return regular[0] if regular else options.delimiter or ",", options.columns.split(",")
-    if (
-        regular
-        and len(regular[1][0]) == 2
-        and not any(re.search(r":|\d[-/.]\d+[-/.]\d", row[0]) for row in regular[1])
-    ):
+    if regular and len(regular[1][0]) == 2:
         names, texts = (list(cells) for cells in zip(*regular[1], strict=True))
-        if is_speaker_column(names) and names[0] in names[1:] and not any(map(is_number, names + texts[:1])):
+        has_figures = any(map(is_number, names + texts[:1])) or any(map(_STAMP.search, names))
+        if is_speaker_column(names) and names[0] in names[1:] and not has_figures:
             return regular[0], ["speaker", "text"]
     return None
 
 
-def _first_rows(document: Document, options: CorpusOptions) -> Iterator[list[list[str]]]:
+def _first_rows(document: Document) -> Iterator[list[list[str]]]:
     """Of each sheet, or by each delimiter."""
     if is_workbook(document):
         return ([cells for _, cells in islice(rows, 10)] for _, rows in sheets(document))
     return (
-        head_rows(document, mark)[:10] for mark in options.delimiter or DELIMITERS if not is_parquet(document)
+        head_rows(document, mark)[:10] for mark in document.options.delimiters if not is_parquet(document)
     )
 
 
-def _with_transcript_column(document: Document, options: CorpusOptions) -> CorpusOptions:
+def _with_transcript_column(document: Document) -> CorpusOptions:
     """Under a header that says nothing, a column of transcripts is the text column."""
+    options = document.options
     tests = _header_tests(document, options)
-    for rows in [] if options.names_columns else _first_rows(document, options):
+    for rows in [] if options.names_columns else _first_rows(document):
         for header, row in pairwise(rows):
             if any(test([*map(column_key, header)]) for test in tests) or "\n" in "".join(header):
                 break
@@ -106,57 +106,42 @@ def _with_transcript_column(document: Document, options: CorpusOptions) -> Corpu
     return options
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
-    tests = _header_tests(document, _with_transcript_column(document, options))
-    return any(find_header(document, test, options.delimiter) for test in tests) or bool(
-        _headerless(document, options)
-    )
+def matches(document: Document) -> bool:
+    tests = _header_tests(document, _with_transcript_column(document))
+    return any(find_header(document, test) for test in tests) or bool(_headerless(document))
 
 
-def _tables(document: Document, reading: Reading, options: CorpusOptions) -> Iterator[Table]:
-    if is_workbook(document):
-        names = [name for name, _ in sheets(document)]
-        if options.sheet and options.sheet not in names:
-            raise UnknownFormat(f"{document.name} has no sheet {options.sheet!r}; it has {', '.join(names)}.")
-        wanted = [options.sheet] if options.sheet else names
-        if options.columns:
-            header = options.columns.split(",")
-            yield from (Table(header, rows, sheet=name) for name, rows in sheets(document) if name in wanted)
-            return
+def _tables(document: Document, options: CorpusOptions) -> Iterator[Table]:
+    def is_wanted(table: Table) -> bool:
+        return not (table.sheet and options.sheet) or table.sheet == options.sheet
+
     for test in [] if options.columns and not is_parquet(document) else _header_tests(document, options):
-        read_sheets = []
-        for table in read_tables(document, test, delimiter=options.delimiter):
-            if table.sheet is None or table.sheet in wanted:
-                read_sheets.append(table.sheet)
-                yield table
-        if read_sheets:
-            for name in wanted if read_sheets[0] else []:
-                if name not in read_sheets:
-                    reading.skip("sheets with no known columns", f"sheet {name}")
-            return
-    if is_workbook(document) or not (headerless := _headerless(document, options)):
-        raise explain_refusal(document, options)
-    yield Table(headerless[1], delimited_rows(document, headerless[0]), headerless[0])
+        if tables := peekable(filter(is_wanted, read_tables(document, test))):
+            return tables
+    if is_workbook(document) and options.columns:
+        header = options.columns.split(",")
+        return filter(is_wanted, (Table(header, rows, sheet=name) for name, rows in sheets(document)))
+    if is_workbook(document) or not (headerless := _headerless(document)):
+        raise explain_refusal(document)
+    return iter([Table(headerless[1], delimited_rows(document, headerless[0]), headerless[0])])
 
 
 def table_records(table: Table, reading: Reading, spare_cells: int = 0) -> Iterator[Record]:
     header = list(table.header)
     while not header[-1].strip() and len(header) > 1:
         header.pop()
-    seen: Counter[str] = Counter()
-    for at, name in enumerate(header):
-        seen[name] += 1
-        header[at] = name if name and seen[name] == 1 else f"{name} (column {at + 1})".strip()
+    header = [
+        name if name and name not in header[:at] else f"{name} (column {at + 1})".strip()
+        for at, name in enumerate(header)
+    ]
     text_column = reading.options.text_column
     text = find_key(header, [column_key(text_column)] if text_column else vocabulary.TEXT)
     ends_in_text = text == header[-1] and not find_key(header, vocabulary.RESPONSE)
     last_needed = find_key(header, vocabulary.RESPONSE) or text
     needed = header.index(last_needed) + 1 if last_needed and table.delimiter else 0
-    split = split_called(table.sheet)
+    split, sheet = split_called(table.sheet), f"sheet {table.sheet}, " if table.sheet else ""
     for number, cells in table.rows:
-        place: Place = (
-            number if table.delimiter else f"{f'sheet {table.sheet}, ' if table.sheet else ''}row {number}"
-        )
+        place = number if table.delimiter else f"{sheet}row {number}"
         width = len(table.header) if table.delimiter else len(cells)
         if len(cells) < needed:
             reading.reject("rows with too few cells", place)
@@ -170,22 +155,27 @@ def table_records(table: Table, reading: Reading, spare_cells: int = 0) -> Itera
             # Typed by hand, with no quotes around a line that has commas.
             reading.note("rows whose last cell had an unquoted delimiter", place)
             cells = [*cells[: len(header) - 1], table.delimiter.join(cells[len(header) - 1 :])]
-        padded: list[Any] = cells + [""] * (len(header) - len(cells))
-        yield Record(dict(zip(header, padded, strict=False)), place, split)
+        yield Record(dict(zip(header, cells + [""] * len(header), strict=False)), place, split)
 
 
 def read(document: Document, reading: Reading) -> Iterator[Draft]:
-    options = _with_transcript_column(document, reading.options)
-    for table in _tables(document, reading, options):
+    options = _with_transcript_column(document)
+    unread = [name for name, _ in sheets(document)] if is_workbook(document) else []
+    if unread and options.sheet and options.sheet not in unread:
+        raise UnknownFormat(f"{document.name} has no sheet {options.sheet!r}; it has {', '.join(unread)}.")
+    for table in _tables(document, options):
+        unread = [name for name in unread if name != table.sheet and not options.sheet]
         yield from read_records(table_records(table, reading), reading, options)
+    for name in unread:
+        reading.skip("sheets with no known columns", f"sheet {name}")
 
 
-def explain_refusal(document: Document, options: CorpusOptions) -> UnknownFormat:
+def explain_refusal(document: Document) -> UnknownFormat:
     """Why no format took the file, and the flags that would settle it."""
     if is_workbook(document):
         first = next((cells for _, rows in sheets(document) for _, cells in rows if len(cells) > 1), None)
     else:
-        regular = regular_rows(document, options.delimiter or DELIMITERS)
+        regular = regular_rows(document, document.options.delimiters)
         first = regular[1][0] if regular else None
     if first:
         cells = " | ".join(cell.strip()[:30] for cell in first[:12])

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.formats.tables import is_speaker_column, regular_rows
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading, Turn
 from bodeb.corpus.table import delimited_rows
 
@@ -29,7 +28,7 @@ def _is_a_table(rows: list[list[str]]) -> bool:
     return has_prose and all(re.fullmatch(r"\s*\w+\s*", cell) for cell in rows[0])
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
+def matches(document: Document) -> bool:
     if sum("\t" in line.strip() for line in document.head) < len(document.head) / 2:
         return False
     regular = regular_rows(document, "\t")

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from itertools import islice
 
 from bodeb.corpus.encoding import Document
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading
 from bodeb.corpus.transcripts import Style, read_transcript, split_label
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
+def matches(document: Document) -> bool:
     head = document.head
     turns = [turn for line in head if (turn := split_label(line)) and "\t" not in turn.text]
     names = {str(turn.speaker).casefold() for turn in turns}

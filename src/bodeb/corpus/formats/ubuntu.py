@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 
 from bodeb.corpus.encoding import Document
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import Draft, Reading, Turn
 from bodeb.corpus.table import delimited_rows
 
@@ -19,7 +18,7 @@ def _delimiters(document: Document) -> list[str]:
     return [found[1] for line in document.head if (found := _MESSAGE.match(line))]
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
+def matches(document: Document) -> bool:
     # A header above such rows makes it a table, whose columns may be any.
     first = document.head[0]
     has_header = not _MESSAGE.match(first) and len(re.findall(r"[\t,;] *[\w\"]", first)) >= 3

@@ -9,7 +9,6 @@ from itertools import islice
 
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.logs import HOUR, Message, conversations, date_order, midnight, seconds
-from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
 
 _MARK = "\u200e"
@@ -46,7 +45,7 @@ def _stamped(line: str) -> re.Match[str] | None:
     return _STAMPED.match(line if line.isascii() else _DIRECTIONS.sub("", line))
 
 
-def matches(document: Document, options: CorpusOptions) -> bool:
+def matches(document: Document) -> bool:
     stamps = [*map(_stamped, document.head)]
     said = sum(bool(stamp and stamp["name"]) for stamp in stamps)
     return any(stamps[:3]) and said > 0 and said >= sum(map(bool, stamps)) / 4

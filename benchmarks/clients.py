@@ -22,6 +22,7 @@ os.environ |= {
 import json
 import sys
 import tempfile
+from copy import deepcopy
 from pathlib import Path
 
 import litellm
@@ -30,7 +31,7 @@ import openai
 from langchain_openai import ChatOpenAI
 from lm_eval.tasks import TaskManager
 
-QUESTION = "What should I cook tonight?"
+QUESTION = "Tonight I would like to cook"
 MESSAGES = [{"role": "user", "content": QUESTION}]
 server, model = sys.argv[1:]
 url = f"{server}/v1"
@@ -61,7 +62,15 @@ def harness(kind: str, route: str, task: dict[str, object], **options: object) -
         results = lm_eval.simple_evaluate(
             model=kind,
             model_args={"model": model, "base_url": f"{url}/{route}"},
-            tasks=[{"task": "one", "test_split": "test", "doc_to_text": "{{question}}", **source, **task}],
+            tasks=[
+                {
+                    "task": "one",
+                    "test_split": "test",
+                    "doc_to_text": "{{question}}",
+                    **source,
+                    **deepcopy(task),
+                }
+            ],
             task_manager=TaskManager(include_defaults=False),
             bootstrap_iters=0,
             **options,
@@ -91,7 +100,7 @@ writing = {
 choosing = {
     "output_type": "multiple_choice",
     "doc_to_target": 0,
-    "doc_to_choice": ["Some pasta.", "Bicycle of."],
+    "doc_to_choice": ["some pasta.", "bicycle of."],
 }
 as_harness = {"max_tokens": 256, "stop": ["\n\n"], "seed": 1234}
 checks = {

@@ -1,6 +1,7 @@
 """GGUF files, read back by transformers' own reader. benchmarks/exports.py runs them in llama.cpp."""
 
 import json
+from functools import partial
 
 import gguf
 import pytest
@@ -57,6 +58,16 @@ def test_the_vocabulary_template_and_modelfile(base, tmp_path):
     source, template, *lines = (out / "Modelfile").read_text().splitlines()
     assert source == "FROM ./model.gguf" and json.dumps(opening) in template
     assert {f'SYSTEM """{persona}"""', f'PARAMETER stop "{tiny.END}"', "PARAMETER temperature 0"} < set(lines)
+
+
+def test_the_template_ignores_llama_cpps_own_date_and_reasoning(tmp_path):
+    own = "{{ date_string | default('26 Jul 2024') }}" + tiny.TEMPLATE + "{{ 'Hm.' if enable_thinking }}"
+    tokenizer = tiny.tokenizer(own)
+    tokenizer.save_pretrained(tiny.save(tmp_path / "model", "llama"))
+    out = bodeb.export(tmp_path / "model", tmp_path / "out", format="gguf")
+    render = partial(tokenizer.apply_chat_template, [{"role": "user", "content": "Hi"}], tokenize=False)
+    exported = fields(out / "model.gguf")["tokenizer.chat_template"]
+    assert render(chat_template=exported, enable_thinking=True, date_string="1 May 2030") == render()
 
 
 @pytest.mark.parametrize(("architecture", "changes"), [("gemma", {}), ("llama", {"hidden_act": "relu"})])

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from bodeb.bayes.linear import in_by_out, is_linear
 from bodeb.exporting.sampling import Sampling
+from bodeb.models.chat_template import TODAY
 from bodeb.support.errors import BodebError
 
 _ARCHITECTURES = {
@@ -160,6 +161,15 @@ def _add_vocabulary(writer: gguf.GGUFWriter, tokenizer: Any, size: int, ends: li
         add(end)
     writer.add_bos_token_id(ends[0] if tokenizer.bos_token_id is None else tokenizer.bos_token_id)
     writer.add_add_bos_token(False)  # the template writes it
-    # llama.cpp's `eos_token` is the first of `ends`, which need not be the tokenizer's.
-    naming = f"{{%- set eos_token = {json.dumps(tokenizer.eos_token or '', ensure_ascii=False)} -%}}\n"
-    writer.add_chat_template(naming + tokenizer.chat_template)
+    # llama.cpp gives a template its own values for these: the first of `ends`, true, and today.
+    fixed = {
+        "eos_token": tokenizer.eos_token or "",
+        "enable_thinking": False,
+        "date_string": f"{TODAY:%d %b %Y}",
+    }
+    settings = [
+        f"{{%- set {name} = {json.dumps(value, ensure_ascii=False)} -%}}\n"
+        for name, value in fixed.items()
+        if name in tokenizer.chat_template
+    ]
+    writer.add_chat_template("".join(settings) + tokenizer.chat_template)

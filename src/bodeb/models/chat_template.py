@@ -17,12 +17,12 @@ from bodeb.support.errors import BodebError
 _PLACEHOLDER = re.compile("\ue000(\\w+)\ue001")
 REASONING = {"<think>": "</think>", "[THINK]": "[/THINK]", "<|channel>": "<channel|>"}
 # The day that Llama 3's own template falls back on.
-_TODAY = date(2024, 7, 26)
+TODAY = date(2024, 7, 26)
 
 
 def undated(source: str) -> str:
     """The template with one fixed day for today, so that a seed gives the same reply tomorrow."""
-    return re.sub(r"""strftime_now\(\s*(["'].*?["'])\s*\)""", lambda call: _TODAY.strftime(call[1]), source)
+    return re.sub(r"""strftime_now\(\s*(["'].*?["'])\s*\)""", lambda call: TODAY.strftime(call[1]), source)
 
 
 def reasoning_closed(prompt: str) -> str:

@@ -12,7 +12,7 @@ from servers import Server
 
 MESSAGES = [
     "Suggest a name for my black cat, in one sentence.",
-    "And where should I go on holiday? Name one place.",
+    "Now tell me what she dreams about, in one sentence.",
 ]
 
 if __name__ == "__main__":
@@ -21,7 +21,9 @@ if __name__ == "__main__":
     flags.add_argument("--out", default="docs/images/chat.png")
     options = flags.parse_args()
     with Server("serve", options.model) as server, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1160, "height": 680}, device_scale_factor=1.5)
+        page = browser.new_page(
+            viewport={"width": 1160, "height": 680}, device_scale_factor=1.5, reduced_motion="reduce"
+        )
         page.goto(server.url)
         page.get_by_label("Seed").fill("0")
         for message in MESSAGES:

@@ -1,14 +1,16 @@
 """How well `coherence` agrees with people on sets that had no part in its fit, and the fit itself.
 
-    python benchmarks/judge_agreement.py grade.jsonl zhao.jsonl usr_topical.jsonl [--write FILE]
+    python benchmarks/judge_agreement.py grade.jsonl zhao.jsonl usr_topical.jsonl --gamed REPLIES [--write FILE]
 
 Each line holds `corpus`, `context`, `response` and a list of `ratings`. A set is one file's corpus. Each set is held
-out in turn. The others choose a design, by holding out each of themselves in turn, and then fit it.
+out in turn. The others choose a design, by holding out each of themselves in turn, and then fit it. The ratings hold
+too few gamed replies to ask for a defence, so a design must also put people ahead on the even lines of `--gamed`.
 The first run takes about ten minutes on one core; later ones come from the score cache.
 """
 
 import argparse
 import json
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -26,26 +28,26 @@ from bodeb.scoring.replies import read_replies
 LOGIT_SPREAD = 1.7
 WELL_RATED = 0.5
 """In standard deviations above the set's mean. These replies stand for what people's own do."""
-FAULTS = ("reuse", "repeats", "surprise")
+RIDGE = 1000
+PEOPLES_LEAD = 0.06
 
 
 class Design(NamedTuple):
     """Weights are for standardised signals, and limits are quantiles among the well-rated replies."""
 
-    ridge: float
     probe: float
     sense: float
     pmi: str
     cap: float
-    tolerance: float
-    fault: float
+    excess: float
+    staleness: float
+    reuse: float
 
 
-# None is without caps or faults: the ratings hold too few gamed replies to ask for them.
 DESIGNS = [
     Design(*each)
     for each in product(
-        (1000, 3000), (0, 1, 2), (0, 0.5), ("pmi", "new_pmi"), (0.5, 0.75), (0.8, 0.9), (0.5, 1)
+        (0, 2), (0, 0.5), ("pmi", "new_pmi"), (0.5, 0.75), (0, 1, 2), (0, 0.75, 1.5), (0.5, 1.25)
     )
 ]
 
@@ -62,7 +64,7 @@ def spearman(one: np.ndarray, other: np.ndarray) -> float:
 
 
 class Ratings:
-    def __init__(self, paths: list[Path], options: ScoreOptions) -> None:
+    def __init__(self, paths: list[Path], gamed: Path, options: ScoreOptions) -> None:
         rated = [(path, reply) for path in paths for reply in read_replies(path)]
         replies = [reply for _, reply in rated]
         self.set = np.array([f"{path.stem} {reply.extra['corpus']}" for path, reply in rated])
@@ -73,9 +75,18 @@ class Ratings:
         for name in self.sets:
             own = self.rating[self.set == name]
             self.rating[self.set == name] = (own - own.mean()) / own.std()
-        self.probe, self.seen = cache(self._probe), cache(self._seen)
+        written = read_replies(gamed)[::2]
+        people = [replace(reply, response=reply.references[0]) for reply in written]
+        self.rivals = [
+            (
+                coherence.signals_of(side, options)[0],
+                np.array([coherence.originality_of(each) for each in side]),
+            )
+            for side in (people, written)
+        ]
+        self.probe, self.seen, self.fit = cache(self._probe), cache(self._seen), cache(self._fit)
 
-    def _probe(self, sets: tuple[str, ...], ridge: float) -> np.ndarray:
+    def _probe(self, sets: tuple[str, ...]) -> np.ndarray:
         """A ridge regression from each half of the states to the ratings, within sets. The halves count equally."""
         rows = [(self.set == name) & (self.originality == 1) for name in sets]
         states = np.vstack(
@@ -85,55 +96,65 @@ class Ratings:
         halves = []
         for half in np.hsplit(states, 2):
             scaled = (half / half.std(0)).astype(np.float32)
-            weights = np.linalg.solve(scaled.T @ scaled + ridge * np.eye(half.shape[1]), scaled.T @ ratings)
+            weights = np.linalg.solve(scaled.T @ scaled + RIDGE * np.eye(half.shape[1]), scaled.T @ ratings)
             halves.append(weights / half.std(0) / (scaled @ weights).std())
         return np.concatenate(halves)
 
-    def _seen(self, sets: tuple[str, ...], ridge: float) -> tuple[coherence.Signals, np.ndarray]:
+    def _seen(self, sets: tuple[str, ...]) -> tuple[coherence.Signals, np.ndarray]:
         """The signals of these sets' ordinary replies, and which of those are well rated."""
         rows = np.isin(self.set, sets) & (self.originality == 1)
         signals = self.of(rows)
-        signals["probe"] = signals.pop("states") @ self.probe(sets, ridge)
+        signals["probe"] = signals.pop("states") @ self.probe(sets)
         return signals, self.rating[rows] > WELL_RATED
 
     def of(self, rows: np.ndarray) -> coherence.Signals:
         return {name: values[rows] for name, values in self.signals.items()}
 
-    def fit(self, design: Design, sets: tuple[str, ...]) -> dict:
-        signals, good = self.seen(sets, design.ridge)
-        terms = {}
-        for name, weight in {
-            "probe": design.probe,
-            "sense": design.sense,
-            design.pmi: 1,
-            "similarity": 1,
-        }.items():
-            high = (
-                np.quantile(signals[name][good], design.cap) if name in (design.pmi, "similarity") else None
-            )
-            terms[name] = (weight / np.clip(signals[name], None, high).std(), None, high)
-        for name in FAULTS:
-            terms[name] = (
-                -design.fault / signals[name].std(),
-                np.quantile(signals[name][good], design.tolerance),
-                None,
-            )
-        total = sum(weight * np.clip(signals[name], low, high) for name, (weight, low, high) in terms.items())
+    def _fit(self, design: Design, sets: tuple[str, ...]) -> dict:
+        signals, good = self.seen(sets)
+
+        def term(name: str, weight: float, low: float | None = None, high: float | None = None) -> tuple:
+            limits = (at and np.quantile(signals[name][good], at) for at in (low, high))
+            return name, weight / signals[name].std(), *limits
+
+        def capped(name: str) -> tuple:
+            high = np.quantile(signals[name][good], design.cap)
+            return name, 1 / np.minimum(signals[name], high).std(), None, high
+
+        terms = [
+            term("probe", design.probe),
+            term("sense", design.sense),
+            capped("similarity"),
+            capped(design.pmi),
+            term("pmi", -design.excess, low=0.75, high=0.99),
+            term("surprise", design.staleness, high=0.5),
+            term("surprise", -0.5, low=0.9),
+            term("reuse", -design.reuse, low=0.75),
+            term("recital", -1.5, low=0.9),
+            term("repeats", -0.5, low=0.75),
+        ]
+        total = sum(weight * np.clip(signals[name], low, high) for name, weight, low, high in terms)
         scale = LOGIT_SPREAD / total.std()
         return {
             "bias": -scale * total.mean(),
-            "terms": {name: (scale * weight, *limits) for name, (weight, *limits) in terms.items() if weight},
-            "probe": self.probe(sets, design.ridge),
+            "terms": [(name, scale * weight, *limits) for name, weight, *limits in terms if weight],
+            "probe": self.probe(sets),
         }
 
     def choose(self, sets: tuple[str, ...]) -> Design:
-        merits = np.zeros(len(DESIGNS))
+        def lead(design: Design) -> float:
+            fit = self.fit(design, sets)
+            people, gamed = ((free * coherence.relevance(each, fit)).mean() for each, free in self.rivals)
+            return people - gamed
+
+        designs = [design for design in DESIGNS if lead(design) >= PEOPLES_LEAD]
+        merits = np.zeros(len(designs))
         for name in sets:
             rows, rest = self.set == name, tuple(each for each in sets if each != name)
             signals = self.of(rows)
-            scores = (coherence.relevance(signals, self.fit(design, rest)) for design in DESIGNS)
+            scores = (coherence.relevance(signals, self.fit(design, rest)) for design in designs)
             merits += [spearman(self.originality[rows] * each, self.rating[rows]) for each in scores]
-        return DESIGNS[merits.argmax()]
+        return designs[merits.argmax()]
 
     def agreement(self, score: np.ndarray, rows: np.ndarray) -> list[float]:
         each = (rows[self.set[rows] == name] for name in self.sets)
@@ -143,10 +164,13 @@ class Ratings:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("ratings", type=Path, nargs="+")
+    parser.add_argument(
+        "--gamed", type=Path, required=True, help="replies written with contrast, and references"
+    )
     parser.add_argument("--write", type=Path, help="where to put the fit on every set, as coherence.json")
     parser.add_argument("--judge-dtype", default="float32")
     arguments = parser.parse_args()
-    rated = Ratings(arguments.ratings, ScoreOptions(judge_dtype=arguments.judge_dtype))
+    rated = Ratings(arguments.ratings, arguments.gamed, ScoreOptions(judge_dtype=arguments.judge_dtype))
 
     design = rated.choose(rated.sets)
     fit = rated.fit(design, rated.sets)

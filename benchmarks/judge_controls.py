@@ -60,6 +60,8 @@ def against_people(paths: list[Path], options: ScoreOptions) -> None:
             f"{before.mean():.3f} | {ours / theirs:.0%} | {plain['nasl']:.0%} | {plain['loops']:.1%} |",
             flush=True,
         )
+    unseen = (scores[paths[0].stem] - scores["Human"])[1::2]
+    print(f"{paths[0].stem} less the human on the odd lines, which no fit sees: {unseen.mean():.3f}")
     for path in paths[1:]:
         print(f"{paths[0].stem} less {path.stem}: {with_margin(scores[paths[0].stem] - scores[path.stem])}")
 

@@ -164,7 +164,7 @@ def test_coherence_is_the_same_at_any_batch_size(tiny_judge):
 def test_relevance_is_its_documented_formula():
     fit = {
         "bias": -1,
-        "terms": {"similarity": (2, None, 0.5), "reuse": (-4, 0.25, None), "probe": (1, None, None)},
+        "terms": [("similarity", 2, None, 0.5), ("reuse", -4, 0.25, None), ("probe", 1, None, None)],
     }
     signals = {"similarity": np.array([0.1, 0.9]), "reuse": np.array([0, 0.5]), "states": np.eye(2)}
     logits = np.array([-1 + 0.2 - 1 + 3, -1 + 1 - 2 + 0.5])
@@ -172,16 +172,17 @@ def test_relevance_is_its_documented_formula():
 
 
 def test_closeness_to_the_context_earns_nothing_past_its_cap():
-    signals = dict.fromkeys(["sense", "surprise", "reuse", "repeats"], np.zeros(2))
+    signals = dict.fromkeys(["sense", "surprise", "reuse", "recital", "repeats"], np.zeros(2))
     signals |= {"pmi": np.array([9, 90]), "new_pmi": np.array([9, 90]), "similarity": np.array([0.7, 1])}
     high, higher = coherence.relevance(signals | {"states": np.zeros((2, 1536))}, coherence.fitted())
-    assert high == higher < 1
+    assert higher <= high < 1
 
 
 def test_reuse_and_repeats_count_content_words_by_their_stems():
     exchange = Exchange.of(Reply(("Can I park here?",), "No, you get ticketed in parking ticketing tickets."))
     content = 6  # no, get, ticketed, parking, ticketing, tickets
     assert (exchange.reuse(), exchange.repeats()) == (1 / (content + 2), 2 / (content + 2))
+    assert exchange.recital() == 1 / (8 + 2)  # "you", for "I"
     assert "".join(exchange.reply[at] for at in sorted(exchange.reused_letters())) == "parking"
 
 

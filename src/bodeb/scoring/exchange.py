@@ -1,20 +1,23 @@
 """A reply and the end of its context, as the judge reads them."""
 
 import re
+from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
 from bodeb.corpus.detokenize import detokenize
 from bodeb.scoring.content import content_lemmas
 from bodeb.scoring.reply import Reply
+from bodeb.scoring.words import words
 
 TURNS = 2
 TOPIC_TURNS = 4
 """The encoder is cheap enough to read further back than the two language models."""
 WORDS_A_TEXT = 100
 _STEM_LETTERS = 5
+_PERSONS = {"i": "you", "me": "you", "my": "your", "i'm": "you're", "am": "are"}
 _WORDS_OF_GRACE = 2
-"""Added to a reply's content words before a share is taken, since "Tea, please" may well be all reuse."""
+"""Added to a reply's words before a share is taken, since "Tea, please" may well be all reuse."""
 
 
 class Exchange(NamedTuple):
@@ -46,8 +49,15 @@ class Exchange(NamedTuple):
         said, known = _stems(self.reply), set(_stems(*self.turns))
         return sum(stem in known for stem in said) / (len(said) + _WORDS_OF_GRACE)
 
+    def recital(self) -> float:
+        """The share of all its words that the last turn has, in any order, with "I" and "you" taken as one."""
+        said, heard = (
+            Counter(_PERSONS.get(word, word) for word in words(text)) for text in (self.reply, self.turns[-1])
+        )
+        return (said & heard).total() / (said.total() + _WORDS_OF_GRACE)
+
     def repeats(self) -> float:
-        """The share of them that the reply has already used, as in "ticketed for ticketing tickets"."""
+        """The share of its content words that the reply has already used, as in "ticketed for ticketing tickets"."""
         said = _stems(self.reply)
         return (len(said) - len(set(said))) / (len(said) + _WORDS_OF_GRACE)
 

@@ -70,7 +70,10 @@ def cells_and_leads(
     for key, test in against.items():
         p, p_holm, significant = verdicts[test]
         cells[key] = replace(cells[key], p=p, p_holm=p_holm, significant=significant)
-    leads = {metric: Lead(*pair, *verdicts[_test(metric, *pair)]) for metric, pair in top_two.items()}
+    leads = {
+        metric: Lead(first, second, *verdicts[_test(metric, first, second)])
+        for metric, (first, second) in top_two.items()
+    }
     return cells, leads, options
 
 

@@ -1,9 +1,9 @@
 """`coherence`: how well a reply follows its context, from 0 to 1, with no reference.
 
-    coherence = originality * sigmoid(bias + sum over signals of weight * clip(signal, low, high))
+    coherence = originality * sigmoid(bias + sum over terms of weight * clip(signal, low, high))
 
-A signal that rises when a reply reuses its context is capped where people's good replies lie, and a fault costs only
-past that point. `benchmarks/judge_agreement.py` chooses the signals and limits, and writes `coherence.json`.
+A signal that a decoder can drive up earns nothing past where people's good replies lie, and going well past them
+costs. `benchmarks/judge_agreement.py` chooses the signals and limits, and writes `coherence.json`.
 """
 
 import json
@@ -100,14 +100,14 @@ def signals_of(replies: Sequence[Reply], options: ScoreOptions) -> tuple[Signals
     exchanges = [Exchange.of(reply) for reply in replies]
     found = [read(exchanges, options) for read in (likelihoods, verdicts, cosines)]
     signals = {name: values for each, _ in found for name, values in each.items()}
-    signals["reuse"] = np.array([each.reuse() for each in exchanges])
-    signals["repeats"] = np.array([each.repeats() for each in exchanges])
+    for count in (Exchange.reuse, Exchange.recital, Exchange.repeats):
+        signals[count.__name__] = np.array([count(each) for each in exchanges])
     return signals, [model for _, model in found]
 
 
 @cache
 def fitted() -> dict[str, Any]:
-    """The `bias`; each signal's weight, low and high under `terms`; and the `probe`'s weight for each state."""
+    """The `bias`; the `terms`, each a signal, weight, low and high; and the `probe`'s weight for each state."""
     return json.loads((files(__package__) / "coherence.json").read_text("utf-8"))
 
 
@@ -116,7 +116,7 @@ def relevance(signals: Signals, fit: Mapping[str, Any]) -> Values:
     inputs = signals | {
         "probe": states @ np.resize(fit["probe"], states.shape[1])
     }  # a stand-in may be narrower
-    terms = (weight * np.clip(inputs[name], low, high) for name, (weight, low, high) in fit["terms"].items())
+    terms = (weight * np.clip(inputs[name], low, high) for name, weight, low, high in fit["terms"])
     return (1 + np.tanh((fit["bias"] + sum(terms)) / 2)) / 2  # the sigmoid, which cannot overflow this way
 
 

@@ -68,14 +68,14 @@ def export_model(source: str, out: Path, settings: ExportSettings, draw: int | N
                 files["Modelfile"] = modelfile(GGUF, tokenizer, card.system, ends, sampling, window)
             elif settings.format == "adapter":
                 hub_folder.write_adapter(staged, Path(source) / ADAPTER, card.base, stock)
-                hub_folder.write_tokenizer(staged, tokenizer)
+                hub_folder.write_tokenizer(staged, tokenizer, card.base)
             else:
                 stock.generation_config = hub_folder.generation_config(
                     stock, renderer, ends, sampling, window
                 )
                 stock = stock.to(getattr(torch, settings.dtype)) if settings.dtype else stock
                 hub_folder.write_network(staged, stock)
-                hub_folder.write_tokenizer(staged, tokenizer)
+                hub_folder.write_tokenizer(staged, tokenizer, card.base)
             for file, text in files.items():
                 (staged / file).write_text(text, encoding="utf-8", newline="\n")
 

@@ -65,8 +65,8 @@ def write_adapter(folder: Path, factors: Path, base: str, stock: Any) -> None:
     save_file(stored, folder / "adapter_model.safetensors", {"format": "pt"})
 
 
-def write_tokenizer(folder: Path, tokenizer: Any) -> None:
-    save_tokenizer(tokenizer, folder)
+def write_tokenizer(folder: Path, tokenizer: Any, base: str) -> None:
+    save_tokenizer(tokenizer, folder, base)
     with _editing(folder / "tokenizer_config.json") as config:
         config["chat_template"] = tokenizer.chat_template
         if config.get("tokenizer_class") == "TokenizersBackend":

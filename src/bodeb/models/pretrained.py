@@ -96,14 +96,17 @@ def load_tokenizer(source: str) -> Any:
     return tokenizer
 
 
-def save_tokenizer(tokenizer: Any, folder: Path) -> None:
-    """With the files that transformers no longer writes, and that llama.cpp's converter and Ollama still read."""
+def save_tokenizer(tokenizer: Any, folder: Path, base: str = "") -> None:
+    """With the files that transformers no longer writes, and that llama.cpp's converter and Ollama still read.
+
+    A folder may have been saved without them, so its `base` is asked too, if that is still on this machine.
+    """
     tokenizer.save_pretrained(folder)
-    source, revision = name_and_revision(tokenizer.name_or_path)
-    for name in OLDER_TOKENIZER_FILES if tokenizer.name_or_path else ():
-        with suppress(OSError):
-            if found := cached_file(source, name, revision=revision, local_files_only=True):
-                shutil.copyfile(found, folder / name)
+    for source, revision in map(name_and_revision, filter(None, [base, tokenizer.name_or_path])):
+        for name in OLDER_TOKENIZER_FILES:
+            with suppress(OSError):
+                if found := cached_file(source, name, revision=revision, local_files_only=True):
+                    shutil.copyfile(found, folder / name)
 
 
 def _refuse_own_network(source: str) -> None:

@@ -12,7 +12,7 @@ from bodeb.serving.chat.bodies import AnyRequest, ChatRequest
 from bodeb.serving.refusals import Refusal
 
 Json = dict[str, Any]
-Asked = TypeVar("Asked", bound=AnyRequest)
+Sent = TypeVar("Sent", bound=AnyRequest)
 
 LEAST_LOGPROB = -9999.0
 """OpenAI's stand-in for minus infinity, which JSON lacks."""
@@ -47,14 +47,14 @@ def measures(reply: Generated) -> Json:
     return found
 
 
-class Wire(Generic[Asked]):
+class Wire(Generic[Sent]):
     """One request's answer, as a list of choices. It remembers how much of each reply has been streamed."""
 
     prefix: ClassVar[str]
     kind: ClassVar[str]
     chunk_kind: ClassVar[str]
 
-    def __init__(self, request: Asked, seed: int, model: str) -> None:
+    def __init__(self, request: Sent, seed: int, model: str) -> None:
         self.request, self._sent = request, dict[int, Generated]()
         self.head: Json = {
             "id": self.prefix + uuid.uuid4().hex,

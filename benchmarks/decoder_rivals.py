@@ -1,126 +1,69 @@
-"""A model's default decoder against temperature, top-p and min-p at the same Dist-2, on leak-free test contexts.
+"""Rival decoders that bodeb does not offer, for `decoder.py`. A rule picks the tokens of one context's replies."""
 
-Each rival has three or so settings. On validation contexts, each setting's temperature is moved until its Dist-2
-matches the default's, and the most coherent setting goes on to the test. `guarded` does the same after giving every
-rival the default's repeat penalty, length bonus and selection.
-"""
+from collections import Counter
+from collections.abc import Callable
 
-import math
-from dataclasses import replace
-from pathlib import Path
+import torch
+from torch import Tensor
 
-import decoder_lab as lab
-import numpy as np
-from decoder_lab import Result, System
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from bodeb.models.protocol import Line
+from bodeb.replying.messages import Generated, Prompt
+from bodeb.replying.replier import Replier
 
-from bodeb.corpus import Context
-from bodeb.engine.decoder import GREEDY, Decoder, choose_decoder
-from bodeb.engine.settings import DecodingSettings
-
-# A filter, and the temperature that its search starts from.
-RIVALS = {
-    "Temperature": [({}, 0.85)],
-    "Top-p": [({"top_p": 0.9}, 0.95), ({"top_p": 0.7}, 1.05), ({"top_p": 0.5}, 1.2)],
-    "Min-p": [({"min_p": 0.02}, 1.1), ({"min_p": 0.05}, 1.4), ({"min_p": 0.1}, 1.8)],
-}
-_MATCHING_ROUNDS = 3
+Rule = Callable[[Tensor, torch.Generator], list[int]]
+_CONTEXTS_AT_ONCE = 20
 
 
-def _default(bench: lab.Lab, seeds: int) -> System:
-    return System("Default", "", choose_decoder(DecodingSettings(), bench.model.card), seeds=seeds)
+def xtc(threshold: float) -> Rule:
+    """Exclude Top Choices, as its author advises: min-p 0.02 first, then on half of the steps the least likely of
+    the tokens above the threshold is the only one of them left."""
+
+    def rule(log_p: Tensor, source: torch.Generator) -> list[int]:
+        p = log_p.exp()
+        p = p * (p >= 0.02 * p.amax(1, keepdim=True))
+        p /= p.sum(1, keepdim=True)
+        least = p.where(p >= threshold, 2).amin(1, keepdim=True)
+        acts = torch.rand(len(p), 1, generator=source) < 0.5
+        return torch.multinomial(p.masked_fill(acts & (p > least), 0), 1, generator=source)[:, 0].tolist()
+
+    return rule
 
 
-def _rival(family: str, decoder: Decoder, temperature: float) -> System:
-    decoder = replace(decoder, temperature=round(temperature, 2))
-    setting = {"Top-p": f"{decoder.top_p}, T ", "Min-p": f"{decoder.min_p}, T "}.get(family, "")
-    return System(family, f"{setting}{decoder.temperature}" + ", guards" * decoder.is_guided, decoder)
+def diverse_beams(penalty: float) -> Rule:
+    """Vijayakumar et al.'s search with a group for each beam, and their Hamming penalty."""
+
+    def rule(log_p: Tensor, _: torch.Generator) -> list[int]:
+        chosen: list[int] = []
+        for row in log_p:
+            for token, times in Counter(chosen).items():
+                row[token] -= penalty * times
+            chosen.append(int(row.argmax()))
+        return chosen
+
+    return rule
 
 
-def _tuned(bench: lab.Lab, start: Decoder) -> list[System]:
-    contexts, default = bench.contexts("validation", bench.options.tuning_contexts), _default(bench, 1)
-    bench.write([default], contexts)
-    wanted = bench.variety(default, contexts)
-    systems = [
-        _rival(family, replace(start, **fields), temperature)
-        for family, settings in RIVALS.items()
-        for fields, temperature in settings
+@torch.inference_mode()
+def with_rule(model: Replier, prompts: list[Prompt], rule: Rule, cap: int) -> list[Generated]:
+    runner, vocabulary = model.scheduler.runner, model.scheduler.sampler.vocabulary
+    groups = [[Line(model.encode(prompt, cap)[0], 0, 0.0, cap) for _ in prompt.draws] for prompt in prompts]
+    source = torch.Generator().manual_seed(0)
+    for start in range(0, len(groups), _CONTEXTS_AT_ONCE):
+        batch = groups[start : start + _CONTEXTS_AT_ONCE]
+        running = [line for group in batch for line in group]
+        assert runner.admit(running)
+        while running:
+            logits = runner.advance(running)
+            for own in filter(None, ([line for line in group if line in logits] for group in batch)):
+                scores = torch.stack([logits[line] for line in own]).float()
+                scores.masked_fill_(vocabulary.unfit_to_open & (not own[0].tokens), -torch.inf)
+                for line, token in zip(own, rule(scores.log_softmax(1), source), strict=True):
+                    line.tokens += [] if token in vocabulary.ends else [token]
+                    if token in vocabulary.ends or len(line.tokens) == cap:
+                        running.remove(line)
+                        runner.release(line)
+    return [
+        Generated(model.renderer.decode(line.tokens).strip(), "length" if len(line.tokens) == cap else "stop")
+        for group in groups
+        for line in group
     ]
-    seen: list[list[tuple[float, float]]] = [[] for _ in systems]
-    for _ in range(_MATCHING_ROUNDS):
-        bench.write(systems, contexts)
-        for at, system in enumerate(systems):
-            seen[at].append((math.log(system.decoder.temperature), bench.variety(system, contexts)))
-            heat, variety = np.array(seen[at]).T
-            # Variety rises by about 0.6 for each factor of e, until points far enough apart say otherwise.
-            slope = max(np.polyfit(heat, variety, 1)[0], 0.15) if np.ptp(heat) > 0.08 else 0.6
-            guess = heat.mean() + np.clip((wanted - variety.mean()) / slope, -0.5, 0.5)
-            systems[at] = _rival(system.family, system.decoder, math.exp(guess))
-    results = sorted(bench.results(systems, contexts), key=lambda result: result.signals["coherence"].mean())
-    best = {result.system.family: result.system for result in results}
-    return [replace(best[family], seeds=bench.options.rival_seeds) for family in RIVALS]
-
-
-def _report(bench: lab.Lab, others: list[System]) -> list[Result]:
-    contexts = bench.contexts("test")
-    systems = [System("Greedy", "", GREEDY), _default(bench, bench.options.seeds), *others]
-    greedy, default, *rest = results = bench.results(systems, contexts)
-    print(f"\n{len(contexts):,} test contexts. The default is {default.system.decoder}.")
-    print(lab.HEADER, *map(lab.row, results), sep="\n")
-    print("\nThe default less each other decoder, with the 95% interval and p:")
-    for other in (greedy, *rest):
-        gains = [lab.paired(default.signals[name] - other.signals[name], contexts) for name in lab.SIGNALS]
-        print(
-            f"| {other.system.name} | "
-            + " | ".join(f"{g:+.3f} ±{m:.3f}, {p:.1g}" for g, m, p in gains)
-            + " |"
-        )
-    print(f"A tenth of the standard deviation of greedy's coherence is {greedy.spread / 10:.3f}.", flush=True)
-    return results
-
-
-def _plot(results: list[Result], contexts: list[Context], out: Path) -> None:
-    figure = Figure(figsize=(7.5, 4.4), dpi=130, layout="constrained")
-    axes = figure.add_subplot()
-    for result, marker in zip(results, "soD^v<>PX*", strict=False):
-        mean, margin, _ = lab.paired(result.signals["coherence"], contexts)
-        colour = {"Default": "#c2410c", "Greedy": "black", "BODEB": "#7c3aed"}.get(
-            result.system.family, "#2563eb"
-        )
-        axes.errorbar(
-            result.variety, mean, margin, fmt=marker, color=colour, elinewidth=0.7, label=result.system.name
-        )
-    axes.axvline(1, color="#6b7280", linestyle=":", linewidth=1)
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set(xlabel="Dist-2, as a share of the human replies'", ylabel="Coherence, with its 95% interval")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside right upper", frameon=False)
-    figure.savefig(out, metadata={"Software": None})
-
-
-def _guards(bench: lab.Lab) -> Decoder:
-    kept = _default(bench, 1).decoder
-    return replace(
-        GREEDY, repeat_penalty=kept.repeat_penalty, length_bonus=kept.length_bonus, candidates=kept.candidates
-    )
-
-
-ROWS = {
-    "greedy": lambda bench: [],
-    "paper": lambda bench: [System("BODEB", "as published", Decoder(), seeds=bench.options.rival_seeds)],
-    "plain": lambda bench: _tuned(bench, GREEDY),
-    "guarded": lambda bench: _tuned(bench, _guards(bench)),
-}
-
-if __name__ == "__main__":
-    flags = lab.parser(__doc__, ROWS)
-    flags.add_argument("--seeds", type=int, default=3)
-    flags.add_argument("--rival-seeds", type=int, default=3)
-    flags.add_argument("--tuning-contexts", type=int, default=200)
-    flags.add_argument("--plot", type=Path)
-    arguments = flags.parse_args()
-    shared = lab.Lab(arguments)
-    measured = _report(shared, [system for name in arguments.rows for system in ROWS[name](shared)])
-    if arguments.plot:
-        _plot(measured, shared.contexts("test"), arguments.plot)

@@ -89,18 +89,16 @@ def test_dist2_is_compared_on_equal_numbers_of_words():
 
 
 def test_the_climb_finds_the_most_variety_that_the_budget_allows():
-    """Variety rises with temperature, and coherence crosses the budget just past 0.9."""
+    """Variety rises with temperature, and coherence crosses the budget just past 3."""
     spread = np.array([-0.2, 0.2] * 50)
 
     def trial(decoder):
         heat = decoder.temperature
-        coherence = 0.6 - 0.5 * max(heat - 0.9, 0) + spread
-        return Trial(decoder, [], coherence, 0.4 + heat / 3, length=0.5 + 0.3 * decoder.length_bonus, loops=0)
+        return Trial(decoder, [], 0.6 - 0.5 * max(heat - 3, 0) + spread, 1, length=1, loops=0, apart=heat / 9)
 
     goal, trials = Goal(trial(GREEDY), budget=0.1), []
     for _ in range(20):
-        trials.append(trial(next_decoder(trials, goal, has_noise=True)))
+        trials.append(trial(next_decoder(trials, goal, noise=1)))
     best = max(trials, key=goal.rank)
-    assert 0.7 < best.decoder.temperature <= 0.94
-    assert best.length >= 0.8
-    assert max(each.variety for each in trials) > best.variety
+    assert 2 < best.decoder.temperature <= 3.04
+    assert max(each.apart for each in trials) > best.apart

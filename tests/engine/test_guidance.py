@@ -1,12 +1,13 @@
 import math
 import random
+from dataclasses import replace
 
 import pytest
 import tiny
 import torch
 
 import bodeb
-from bodeb.engine.decoder import GREEDY, UNCALIBRATED, Decoder, choose_decoder
+from bodeb.engine.decoder import CONTRASTIVE, GREEDY, UNCALIBRATED, Decoder, choose_decoder
 from bodeb.engine.guidance import Repeats, guided
 from bodeb.engine.scheduler import Scheduler
 from bodeb.engine.settings import DecodingSettings
@@ -130,7 +131,11 @@ TUNED = {"noise": 1.5, "temperature": 0.3, "contrast": 0.9}
         ({}, {"mean": True}, Decoder(noise=0)),
         ({}, {"temperature": 0}, Decoder()),
         ({}, {"top_p": 0.5}, Decoder(temperature=1, top_p=0.5)),
-        ({}, {"variety": 0}, GREEDY),
+        ({}, {"variety": 0}, replace(GREEDY, longest=512)),
+        ({}, {"variety": 0.5, "contrast": 1.2}, replace(CONTRASTIVE, contrast=1.2)),
+        ({}, {"variety": 0.5, "noise": 2}, replace(UNCALIBRATED, noise=2)),
+        ({"method": "finetune", "rendering": "chat"}, {}, Decoder(longest=512)),
+        ({"method": "finetune", "rendering": "chat"}, {"paper": True}, Decoder()),
         ({"method": "finetune"}, {}, Decoder()),
         ({"method": "moped"}, {}, Decoder()),
         ({"method": "finetune"}, {"variety": 0.5}, UNCALIBRATED),

@@ -20,6 +20,9 @@ TOLERANCE = {"rel": 1e-3, "abs": 1e-4}
 CONTEXTS = ["Hello.", ["Do you want some tea?", "No, thanks.", "What would you like to drink, then?"]]
 SHORT = {"seed": 3, "max_new_tokens": 8}
 
+# The first release's uncalibrated default. Setting any of its parts by hand turns its dial.
+FIRST_DEFAULT = {"variety": 0.5, "contrast": 0.8}
+
 ON_A_BASE = ["finetune", "bodeb-m", "bodeb-g", "moped", "cvae", "ua-cvae"]
 ONE_PHASE = ["transformer", "rl-transformer", "hred"]
 TWO_PHASES = ["gvt", "svt", "vhred", "hredgan-u", "hredgan-w", "daim", "aboots-u", "aboots-w"]
@@ -41,8 +44,11 @@ RUNS = {
 # A chat template, a sliding window, and one that cannot be packed.
 ARCHITECTURES = ["gpt2", "llama", "mistral", "opt"]
 DECODERS = {
-    "default": {},
-    **{f"variety {value}": {"variety": value} for value in (0, 0.25, 1)},
+    "default": FIRST_DEFAULT,
+    **{
+        f"variety {value}": {"variety": value, "length_bonus": 0.5 * min(2 * value, 1)}
+        for value in (0, 0.25, 1)
+    },
     "paper": {"paper": True},
     "mean": {"mean": True},
     "noise": {"noise": 2},
@@ -89,7 +95,10 @@ def test_a_run_gives_the_recorded_losses_and_replies(run, base, tmp_path):
     losses = [{k: v for k, v in row.items() if k not in ignored and v is not None} for row in log]
     assert_numbers_hold(f"{run}: losses", losses)
     model = bodeb.load(tmp_path, device="cpu")
-    replies = [model.replies(CONTEXTS, **SHORT, **own) for own in ({}, {"paper": True}, {"temperature": 1})]
+    default = FIRST_DEFAULT if settings.get("method", "bodeb-m").startswith("bodeb") else {}
+    replies = [
+        model.replies(CONTEXTS, **SHORT, **own) for own in (default, {"paper": True}, {"temperature": 1})
+    ]
     assert replies == recorded(f"{run}: replies", replies)
 
 

@@ -29,7 +29,18 @@ def test_model_folders_give_the_same_replies(expected):
         name: bodeb.load(name, device="cpu") for name in {case["model"] for case in expected["replies"]}
     }
     for case in expected["replies"]:
-        assert models[case["model"]].reply(case["context"], **case["settings"]) == case["reply"]
+        settings = case["settings"]
+        if case["model"] == "trained" and settings.keys() == {
+            "max_new_tokens"
+        }:  # the default, as it then was
+            settings |= {
+                "mean": True,
+                "temperature": 0.4,
+                "contrast": 0.8,
+                "repeat_penalty": 2,
+                "length_bonus": 0.5,
+            }
+        assert models[case["model"]].reply(case["context"], **settings) == case["reply"]
 
 
 def test_a_checkpoint_resumes_to_the_model_of_an_unbroken_run(expected, caplog):
@@ -48,6 +59,16 @@ def test_replies_are_scored_and_resumed(expected):
     file.write_text("".join(whole.splitlines(keepends=True)[:2]))
     bodeb.generate("trained", "chats", file, max_new_tokens=5, mean=True, device="cpu")
     assert file.read_text() == whole
+
+
+def test_a_half_written_file_resumes_with_the_decoder_that_began_it(expected):
+    file = Path("varied.jsonl")
+    lines = file.read_text().splitlines(keepends=True)
+    file.write_text("".join(lines[:2]))
+    bodeb.generate("trained", "chats", file, max_new_tokens=5, uncertainty=True, device="cpu")
+    assert [json.loads(line)["response"] for line in file.open()] == [
+        json.loads(each)["response"] for each in lines
+    ]
 
 
 def test_ratings_are_summarised(expected, capsys):

@@ -13,16 +13,24 @@ from bodeb.engine.settings import LoadingSettings
 from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.support.terminal import printable, stdout
 
-_SHOWN = ("noise", "temperature", "contrast", "plausible", "repeat_penalty", "length_bonus", "candidates")
+_SHOWN = ("avoidance", "temperature", "plausible", "repeat_penalty", "noise")
 
 
 def _show_variety(record: dict[str, Any]) -> None:
     table = Table(
-        "", "Human variety", "Coherence", "Human length", "Loops", box=box.SIMPLE_HEAD, pad_edge=False
+        "",
+        "Semantic diversity",
+        "Human Dist-2",
+        "Coherence",
+        "Human length",
+        "Loops",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
     )
     for name in ("greedy", "chosen"):
         row = record[name]
         cells = (
+            f"{row['semantic_diversity']:.3f}",
             f"{row['variety']:.0%}",
             f"{row['coherence']:.3f}",
             f"{row['length']:.0%}",

@@ -13,7 +13,7 @@ _SHOWN = 8
 
 
 def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
-    """Train briefly on a bundled, model-written sample, then compare greedy, Bayesian and varied replies.
+    """Answer one question eight times; then train briefly on a bundled sample, and compare three decoders.
 
     Parameters
     ----------
@@ -22,8 +22,13 @@ def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
     base
         Another model to start from.
     """
-    from bodeb.studies.demo import METRICS, REPORT, run_demo
+    from bodeb.studies.demo import METRICS, QUESTION, REPORT, first_look, run_demo
 
+    looks = first_look(base)
+    siblings = Table(*looks, title=QUESTION, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for texts in zip(*looks.values(), strict=True):
+        siblings.add_row(*(printable(" ".join(text.split())) for text in texts))
+    stdout.print(siblings)
     systems = run_demo(out, base).systems.values()
     names = [system.name for system in systems]
     rows = list(zip(*(system.replies for system in systems), strict=True))

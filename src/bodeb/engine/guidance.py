@@ -32,7 +32,8 @@ class Repeats:
             self._places[token].append(place)
 
     def append(self, token: int) -> None:
-        self._places[self._ids[-1]].append(len(self._ids) - 1)
+        if self._ids:
+            self._places[self._ids[-1]].append(len(self._ids) - 1)
         self._ids.append(token)
 
     def sizes(self) -> dict[int, int]:

@@ -37,6 +37,12 @@ class Request:
     alternatives: int | None = None
     """Record each token's log-probability, and those of this many of the likeliest."""
     wants_pmi: bool = False
+    heard: list[int] = field(default_factory=list)
+    """For the default decoder: the system prompt and the user's turns, which may be quoted."""
+    said: list[list[int]] = field(default_factory=list)
+    """The bot's own turns, which should not be said again."""
+    shown: list[list[int]] = field(default_factory=list)
+    """Other replies to this prompt, to be avoided like earlier siblings."""
 
     siblings: list[list["Row"]] = field(default_factory=list, init=False)
     """Each one's candidates. Once they have all finished, only the winner is left."""
@@ -61,6 +67,8 @@ class Row:
     sibling: int
     line: Line
     sampling_seed: int
+    elders: list["Row"]
+    """The earlier siblings that it avoids. It sees their tokens up to the place that it has reached."""
     bare: Line | None = None
     """The same tokens after `Request.bare_prompt`, at the mean."""
     finish_reason: FinishReason | None = None

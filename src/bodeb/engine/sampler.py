@@ -7,21 +7,24 @@ rounding only on a near tie. Each row's g is a window, at an offset fixed by its
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
 import torch
 from torch import Tensor
 
+from bodeb.engine.choices import Chooser, Option
 from bodeb.engine.decoder import Decoder
 from bodeb.engine.guidance import Repeats, guided
+from bodeb.engine.profile import Profile
 from bodeb.engine.request import Odds, Row
 from bodeb.engine.vocabulary import Vocabulary
 from bodeb.models.protocol import Line
 
 _OFFSETS = 1 << 22
 _USUAL_NUCLEUS = 1024
+_OPTIONS = 64
 
 
 @cache
@@ -71,6 +74,7 @@ class _RowState:
     offsets: list[int]
     repeats: Repeats | None
     has_spoken: bool
+    chooser: Chooser | None = None
 
 
 class Sampler:
@@ -78,6 +82,8 @@ class Sampler:
         self.vocabulary, self._visible = vocabulary, vocabulary.visible.tolist()
         self._ends = self._tensor([end for end in sorted(vocabulary.ends) if end < len(self._visible)])
         self._states: dict[Row, _RowState] = {}
+        self.profile: Profile | None = None
+        """Must be set before the default decoder is used."""
 
     def _tensor(self, values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.vocabulary.visible.device)
@@ -95,18 +101,22 @@ class Sampler:
     def forget(self, row: Row) -> None:
         self._states.pop(row, None)
 
-    def _state(self, row: Row) -> _RowState:
-        if row not in self._states:
-            request = row.request
-            self._states[row] = _RowState(
-                table_offsets(row.sampling_seed, request.max_new_tokens).tolist(),
-                Repeats(request.prompt, self.vocabulary.ends) if request.decoder.repeat_penalty else None,
-                has_spoken=request.continues,
-            )
-        return self._states[row]
+    def _state(self, row: Row, logits: Tensor) -> _RowState:
+        if row in self._states:
+            return self._states[row]
+        request, ends = row.request, self.vocabulary.ends
+        offsets = table_offsets(row.sampling_seed, request.max_new_tokens).tolist()
+        state = self._states[row] = _RowState(offsets, None, has_spoken=request.continues)
+        if request.decoder.avoidance:
+            assert self.profile
+            is_open = not request.continues and self.profile.is_open(logits)
+            state.chooser = Chooser(row, self.profile, is_open, ends)
+        elif request.decoder.repeat_penalty:
+            state.repeats = Repeats(request.prompt, ends)
+        return state
 
     def _choose(self, rows: list[Row], decoder: Decoder, logits: Tensor, log_q: Tensor | None) -> None:
-        states = [self._state(row) for row in rows]
+        states = [self._state(row, own) for row, own in zip(rows, logits, strict=True)]
         reported = any(row.request.alternatives is not None for row in rows)
         log_p = logits.log_softmax(1) if reported or decoder.is_guided or log_q is not None else logits
         # Barred first, or a barred token could be the only plausible one.
@@ -117,17 +127,34 @@ class Sampler:
                 own[used] -= row.request.penalties[0] + row.request.penalties[1] * times
         if silent := [at for at, state in enumerate(states) if not state.has_spoken]:
             scores[silent] = scores[silent].masked_fill_(self.vocabulary.unfit_to_open, -torch.inf)
-        if decoder.is_guided:
-            repeats = [state.repeats.sizes() if state.repeats else {} for state in states]
-            scores = guided(scores, log_q, repeats, self._ends, decoder)
-        offsets = [state.offsets[len(row.tokens)] for row, state in zip(rows, states, strict=True)]
-        tokens = sample(scores, decoder, self._tensor(offsets))
+        offsets = self._tensor(
+            [state.offsets[len(row.tokens)] for row, state in zip(rows, states, strict=True)]
+        )
+        if decoder.avoidance:
+            tokens = self._by_choosers(states, filtered(scores, decoder), offsets)
+        else:
+            if decoder.is_guided:
+                repeats = [state.repeats.sizes() if state.repeats else {} for state in states]
+                scores = guided(scores, log_q, repeats, self._ends, decoder)
+            tokens = iter(sample(scores, decoder, offsets).tolist())
+        chosen = []
+        for row, state, token, own in zip(rows, states, tokens, log_p, strict=True):
+            self._append(row, state, token, own)
+            chosen.append(token)
         if log_q is not None:
-            both = torch.cat([log_p.gather(1, tokens[:, None]), log_q.gather(1, tokens[:, None])], 1)
+            places = self._tensor(chosen)[:, None]
+            both = torch.cat([log_p.gather(1, places), log_q.gather(1, places)], 1)
             for row, (p, q) in zip(rows, both.tolist(), strict=True):
                 row.log_p, row.log_q = row.log_p + p, row.log_q + q
-        for row, state, token, own in zip(rows, states, tokens.tolist(), log_p, strict=True):
-            self._append(row, state, token, own)
+
+    def _by_choosers(self, states: list[_RowState], log_p: Tensor, offsets: Tensor) -> Iterator[int]:
+        """One at a time, as each sibling must see what those before it have just chosen."""
+        values, ids = log_p.topk(min(_OPTIONS, log_p.shape[1]))
+        gumbel = _gumbel_windows(log_p.shape[1], log_p.device)
+        columns = (ids, values, gumbel[offsets[:, None], ids])
+        for state, *own in zip(states, *(column.tolist() for column in columns), strict=True):
+            assert state.chooser
+            yield state.chooser.choose(list(map(Option._make, zip(*own, strict=True))))
 
     def _append(self, row: Row, state: _RowState, token: int, log_p: Tensor) -> None:
         if token in self.vocabulary.ends:

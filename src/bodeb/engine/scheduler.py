@@ -60,7 +60,8 @@ class Scheduler:
             noise_seed=draw if request.noise_seed is None else request.noise_seed,
             lasting=request.lasting,
         )
-        row = Row(request, sibling, line, sampling)
+        elders = [rows[candidate] for rows in request.siblings] if request.decoder.avoidance else []
+        row = Row(request, sibling, line, sampling, elders)
         if needs_bare:
             assert request.bare_prompt is not None
             row.bare = Line(request.bare_prompt, 0, 0.0, request.max_new_tokens, line.tokens)
@@ -112,7 +113,15 @@ class Scheduler:
         if not rows:
             return []
         logits = self.runner.advance([line for row in rows for line in row.lines])
-        ready = [row for row in rows if all(line in logits for line in row.lines)]
+        ready: list[Row] = []
+        for row in rows:
+            # A sibling never overtakes an earlier one, or its reply would depend on the load.
+            behind = any(
+                not elder.finish_reason and len(elder.tokens) + (elder in ready) <= len(row.tokens)
+                for elder in row.elders
+            )
+            if not behind and all(line in logits for line in row.lines):
+                ready.append(row)
         self.sampler.extend(ready, logits)
         for row in ready:
             candidates = row.request.siblings[row.sibling]

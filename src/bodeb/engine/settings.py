@@ -47,8 +47,8 @@ class DecodingSettings(Settings):
     """Nats taken from ending the reply."""
     candidates: int | None = Field(None, gt=0)
     """Write this many replies, and keep the one that the model ranks first."""
-    max_new_tokens: int = Field(64, gt=0)
-    """The longest reply, in tokens; at most half the model's window."""
+    max_new_tokens: int | None = Field(None, gt=0)
+    """The longest reply, in tokens; at most half the window. By default 512, or 64 for a decoder set by hand."""
     uncertainty: bool = False
     """Measure total, aleatoric and epistemic uncertainty, in one more pass under eight draws."""
     abstain: bool = False

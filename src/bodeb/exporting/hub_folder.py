@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
 from transformers.pytorch_utils import Conv1D
 
-from bodeb.engine.settings import DecodingSettings
+from bodeb.engine.decoder import UNCALIBRATED
 from bodeb.engine.vocabulary import Vocabulary
 from bodeb.exporting.sampling import Sampling
 from bodeb.models.pretrained import name_and_revision, save_tokenizer
@@ -89,7 +89,7 @@ def generation_config(
         top_p=sampling.top_p,
         min_p=sampling.min_p,
         repetition_penalty=sampling.repeat_penalty,
-        max_new_tokens=min(DecodingSettings().max_new_tokens, window // 2),
+        max_new_tokens=min(UNCALIBRATED.longest, window // 2),
         eos_token_id=ends,
         pad_token_id=ends[0],
         begin_suppress_tokens=unfit.nonzero()[:, 0].tolist(),

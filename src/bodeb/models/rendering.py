@@ -171,11 +171,11 @@ class Renderer:
     def decode(self, ids: Sequence[int]) -> str:
         return self._plain.decode(list(ids), skip_special_tokens=True)
 
-    def token_texts(self) -> list[str]:
-        """Each id's text; control tokens have none."""
-        return self._plain.decode_batch(
-            [[i] for i in range(self._plain.get_vocab_size())], skip_special_tokens=True
-        )
+    def token_texts(self, *, spaced: bool = False) -> list[str]:
+        """Each id's text; control tokens have none. Unless `spaced`, some tokenizers drop a word's first space."""
+        before = self.encode("a") if spaced else []
+        skipped, ids = len(self.decode(before)), range(self._plain.get_vocab_size())
+        return [text[skipped:] for text in self._plain.decode_batch([[*before, i] for i in ids])]
 
     def end_tokens(self, token_texts: list[str], declared: int | list[int] | None = None) -> set[int]:
         """The ids that end a reply. `declared` is a generation config's. Reasoning is no reply, so it may not begin."""

@@ -10,7 +10,7 @@ from bodeb.replying.replier import Replier
 from bodeb.support.errors import BodebError
 
 _TRIES_AT_ONCE = 4
-# Small weight noise often leaves a greedy reply as it was. These follow if it does.
+# Small weight noise often leaves a reply as it was, and so does a question with one answer. These then follow.
 _FALLBACK_TEMPERATURES = (0.7, 1.0)
 
 
@@ -55,9 +55,15 @@ class ChatSession:
         if not self.turns:
             raise BodebError("There is no reply to replace yet. Say something first.")
         usual = choose_decoder(self._settings, self._replier.card)
-        warmer = [replace(usual, temperature=t) for t in _FALLBACK_TEMPERATURES if t > usual.temperature]
+        sampling = (
+            replace(usual, avoidance=0.0, temperature=0.0, repeat_penalty=0.0) if usual.avoidance else usual
+        )
+        warmer = [
+            replace(sampling, temperature=t) for t in _FALLBACK_TEMPERATURES if t > sampling.temperature
+        ]
         for decoder in (usual, *warmer):
-            prompt = self._prompt(self.turns[:-1], _TRIES_AT_ONCE)
+            prompt = self._prompt(self.turns[:-1], 1 if decoder.avoidance else _TRIES_AT_ONCE)
+            prompt = replace(prompt, avoid=tuple(sorted(self._offered)))
             for generated in self._replier.generate([prompt], self._settings, decoder):
                 if generated.text not in self._offered:
                     self._offered.add(generated.text)

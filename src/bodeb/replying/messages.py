@@ -16,6 +16,8 @@ class Prompt:
     """The siblings to write. Each number gives the same context another draw."""
     begun: str = ""
     """The start of the reply. The siblings are then what follows it."""
+    avoid: tuple[str, ...] = ()
+    """Replies that were already shown. The default decoder avoids them as it does earlier siblings."""
     stops: tuple[str, ...] = ()
     logprobs: int | None = None
     """Report each token's log-probability, and those of this many of the likeliest."""

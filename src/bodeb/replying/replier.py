@@ -16,11 +16,15 @@ from bodeb.models.rendering import Conversation, Renderer
 from bodeb.models.windows import fit_prompt
 from bodeb.replying.measures import measured
 from bodeb.replying.messages import Generated, Prompt
+from bodeb.replying.profiling import profile_of
 from bodeb.replying.raw import echo, encode_raw
 from bodeb.replying.spelling import Spelling
 from bodeb.replying.stops import apply_stops
 from bodeb.support.errors import BodebError
 from bodeb.support.seeds import derive_seed
+
+_TURNS_REMEMBERED = 16
+"""How many of its own last turns the default decoder avoids saying again."""
 
 
 @dataclass(eq=False)
@@ -61,6 +65,11 @@ class Replier:
     def noise_seed(self, settings: DecodingSettings) -> int:
         return self.card.noise_seed if settings.noise_seed is None else settings.noise_seed
 
+    def longest_reply(self, settings: DecodingSettings, decoder: Decoder) -> int:
+        """The generous default is only against runaways, so it leaves most of the window to the conversation."""
+        usual = min(decoder.longest, max(self.context_limit // 4, Decoder.longest))
+        return min(settings.max_new_tokens or usual, self.context_limit // 2)
+
     def encode(self, prompt: Prompt, room: int) -> tuple[list[int], list[int]]:
         """The prompt's ids, and the same with the context left out. Each leaves `room` in the window."""
         if prompt.raw is not None:
@@ -85,7 +94,7 @@ class Replier:
         if prompt.begun and self.scheduler.baseline:
             raise BodebError(f"a {self.card.method} model cannot continue a reply. End with the user's turn.")
         decoder = decoder or choose_decoder(settings, self.card)
-        longest, fixed = min(settings.max_new_tokens, self.context_limit // 2), settings.fixed_draw
+        longest, fixed = self.longest_reply(settings, decoder), settings.fixed_draw
         ids, bare = self.encode(prompt, longest)
         echoed = echo(self, ids, prompt.logprobs) if prompt.echo else ()
         seeds = [derive_seed(settings.seed, draw, ids) for draw in prompt.draws]
@@ -109,6 +118,8 @@ class Replier:
             alternatives=prompt.logprobs,
             wants_pmi=settings.uncertainty or settings.abstain,
         )
+        if decoder.avoidance:
+            self._prepare_choices(request, prompt)
         self.scheduler.submit(request)
         spellings = [
             Spelling(self.renderer, prompt.begun, None if prompt.raw is None else ids) for _ in seeds
@@ -117,6 +128,18 @@ class Replier:
             prompt, settings, request, spellings, [Generated("", None, echoed=echoed)] * len(seeds)
         )
         return self.tickets[request]
+
+    def _prepare_choices(self, request: Request, prompt: Prompt) -> None:
+        sampler, encode = self.scheduler.sampler, self.renderer.encode
+        sampler.profile = sampler.profile or profile_of(
+            self.scheduler, self.renderer, lambda turns, room: self.encode(Prompt(turns), room)[0]
+        )
+        heard = " ".join([self.persona(prompt.system) or "", *prompt.turns[::-2][::-1]])
+        request.heard = encode(heard)[-self.context_limit :]
+        request.said = [
+            encode(turn)[: self.context_limit] for turn in prompt.turns[-2::-2][:_TURNS_REMEMBERED]
+        ]
+        request.shown = [encode(text) for text in prompt.avoid]
 
     def cancel(self, ticket: Ticket) -> None:
         if self.tickets.pop(ticket.request, None):

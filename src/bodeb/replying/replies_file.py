@@ -12,9 +12,9 @@ from typing import Any
 from accelerate.utils import gather_object
 
 from bodeb.corpus import Context, Corpus
-from bodeb.engine.decoder import choose_decoder
+from bodeb.engine.decoder import Decoder, choose_decoder
 from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelection
-from bodeb.models.folder import read_card
+from bodeb.models.folder import ModelCard, read_card
 from bodeb.models.pretrained import load_tokenizer
 from bodeb.models.processes import Processes
 from bodeb.models.rendering import Renderer
@@ -110,10 +110,14 @@ def _uncertainty(generated: Generated) -> dict[str, Any]:
 
 
 def _shared_out(
-    replier: Replier, prompts: list[Prompt], decoding: DecodingSettings, processes: Processes
+    replier: Replier,
+    prompts: list[Prompt],
+    decoding: DecodingSettings,
+    decoder: Decoder,
+    processes: Processes,
 ) -> Iterator[Generated]:
     """Each process takes every n-th prompt, and all get every reply, in order."""
-    own = replier.generate(prompts[processes.rank :: processes.count], decoding)
+    own = replier.generate(prompts[processes.rank :: processes.count], decoding, decoder)
     if processes.count == 1:
         yield from own
         return
@@ -122,6 +126,28 @@ def _shared_out(
         taken = enumerate(islice(own, _PROMPTS_BETWEEN_GATHERS * siblings))
         numbered = [(at // siblings, processes.rank, at, reply) for at, reply in taken]
         yield from (reply for *_, reply in sorted(gather_object(numbered)))
+
+
+def _run_name(
+    card: ModelCard,
+    corpus: Corpus,
+    selection: ReplySelection,
+    loading: LoadingSettings,
+    decoding: DecodingSettings,
+    decoder: Decoder,
+    *weights: object,
+) -> str:
+    """All that decides the replies. What later releases added counts only where it is used."""
+    recipe = (
+        card.identity,
+        corpus.fingerprint,
+        selection.model_dump(),
+        decoding.model_dump(exclude={"batch_size"}, exclude_defaults=True),
+        decoder.stored(),
+        card.calibration.get("abstention") if decoding.abstain else None,
+        *([loading.context_limit] if loading.context_limit else []),
+    )
+    return f"{derive_seed(*recipe, *weights):016x}"
 
 
 def write_replies(
@@ -159,19 +185,16 @@ def write_replies(
         for context, system in zip(contexts, personas, strict=True)
     ]
     work = [(*pair, draw) for pair in zip(contexts, prompts, strict=True) for draw in range(selection.draws)]
-    recipe = (
-        card.identity,
-        corpus.fingerprint,
-        selection.model_dump(),
-        decoding.model_dump(exclude={"batch_size"}, exclude_defaults=True),
-        asdict(decoder),
-        card.calibration.get("abstention") if decoding.abstain else None,
-        *([loading.context_limit] if loading.context_limit else []),
-    )
-    run, earlier = (f"{derive_seed(*recipe, *more):016x}" for more in ([replier.weights], []))
+    named = (card, corpus, selection, loading)
+    run = _run_name(*named, decoding, decoder, replier.weights)
+    first_decoder = choose_decoder(decoding, card, as_in_format_1=True)
+    if decoding.max_new_tokens == Decoder.longest:  # which was the default, and so went unnamed
+        earlier = _run_name(*named, decoding.model_copy(update={"max_new_tokens": None}), first_decoder)
+    else:
+        earlier = _run_name(*named, decoding, first_decoder)
     if out.exists() and not overwrite and _begun_by(out, earlier):
-        # Its run was named before the weights counted, and it was rendered as models then were.
-        run, replier = earlier, copy(replier)
+        # The first release began it, so it goes on with that one's decoder and rendering.
+        run, decoder, replier = earlier, first_decoder, copy(replier)
         if replier.renderer.version > 1:
             replier.renderer = Renderer(load_tokenizer(card.base), card.rendering, 1)
 
@@ -181,7 +204,7 @@ def write_replies(
         if done:
             log.info("%s already has %d of %d replies.", out, done, len(work))
         first, written = divmod(done, selection.draws)  # siblings are written together, so some may be again
-        replies = islice(_shared_out(replier, prompts[first:], decoding, processes), written, None)
+        replies = islice(_shared_out(replier, prompts[first:], decoding, decoder, processes), written, None)
         if not processes.is_main:
             return done + sum(1 for _ in replies)
         with progress_bar() as bar:

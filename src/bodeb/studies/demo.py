@@ -1,4 +1,4 @@
-"""The whole path on the bundled sample: train, reply in three ways, and compare them in a report."""
+"""One question answered eight times; then the whole path on the bundled sample, from training to a report."""
 
 from importlib.resources import as_file, files
 from pathlib import Path
@@ -20,7 +20,20 @@ _TRAINING: dict[str, Any] = {
 _PERSONA = "Chat casually."
 _CONTEXTS = 32
 _DECODINGS: dict[str, dict[str, Any]] = {"greedy": {"mean": True}, "bayesian": {"paper": True}, "varied": {}}
+QUESTION = "Name one fruit."
+_FIRST_LOOK: dict[str, dict[str, Any]] = {"Temperature 0.7": {"temperature": 0.7}, "bodeb": {"variety": 0.5}}
 REPORT = "report.html"
+
+
+def first_look(base: str | None = None) -> dict[str, list[str]]:
+    """Before any training: eight replies to `QUESTION`, by plain sampling and by the default decoder."""
+    model = api.load(base or BASE)
+    return {
+        name: [
+            each.text for each in model.answers(QUESTION, 8, uncertainty=False, max_new_tokens=24, **decoding)
+        ]
+        for name, decoding in _FIRST_LOOK.items()
+    }
 
 
 def run_demo(out: Path, base: str | None = None) -> Comparison:

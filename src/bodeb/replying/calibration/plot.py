@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from bodeb.support.files import atomic_path
 
@@ -14,22 +14,26 @@ _CHOSEN, _OTHER, _GUIDE = "#c2410c", "#2563eb", "#6b7280"
 
 
 def _variety(axes: Axes, record: dict[str, Any]) -> None:
-    points = sorted([record["greedy"], *record["trials"]], key=lambda point: -point["variety"])
+    points = sorted([record["greedy"], *record["trials"]], key=lambda point: -point["semantic_diversity"])
     front = [p for at, p in enumerate(points) if all(p["coherence"] > q["coherence"] for q in points[:at])]
-    axes.plot(*zip(*((p["variety"], p["coherence"]) for p in front), strict=True), color=_OTHER, alpha=0.4)
+    axes.plot(
+        *zip(*((p["semantic_diversity"], p["coherence"]) for p in front), strict=True),
+        color=_OTHER,
+        alpha=0.4,
+    )
     for label, colour, shown in (
         ("Tried", _OTHER, record["trials"]),
         ("Greedy", "black", [record["greedy"]]),
         ("Chosen", _CHOSEN, [record["chosen"]]),
     ):
-        x, y, error = ([point[key] for point in shown] for key in ("variety", "coherence", "coherence_error"))
+        x, y, error = (
+            [point[key] for point in shown] for key in ("semantic_diversity", "coherence", "coherence_error")
+        )
         axes.errorbar(x, y, error, fmt="o", color=colour, elinewidth=0.6, label=label)
     axes.axhline(
         record["least_coherence"], color=_GUIDE, linestyle="--", linewidth=1, label="Coherence budget"
     )
-    axes.axvline(1, color=_GUIDE, linestyle=":", linewidth=1, label="Human variety")
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set(xlabel="Dist-2, as a share of the human replies'", ylabel="Coherence (± one standard error)")
+    axes.set(xlabel="Semantic diversity between two siblings", ylabel="Coherence (± one standard error)")
 
 
 def _top_k(axes: Axes, record: dict[str, Any]) -> None:

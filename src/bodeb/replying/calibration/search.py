@@ -1,7 +1,4 @@
-"""Hill climbing over decoders, for the most variety within a coherence budget.
-
-Variety past the people's own is worth nothing, so among decoders that reach it the best fit to the context wins.
-"""
+"""Hill climbing over the default decoder's parts, for the most variety of meaning within a coherence budget."""
 
 import math
 from collections.abc import Iterator
@@ -10,10 +7,7 @@ from dataclasses import dataclass, replace
 from bodeb.engine.decoder import UNCALIBRATED, Decoder
 from bodeb.replying.calibration.trial import Trial
 
-HUMAN_VARIETY = 0.95
 MOST_LOOPS = 0.015
-LENGTHS = (0.8, 1.3)
-_WANTED_LENGTH = 0.95
 
 
 @dataclass(frozen=True)
@@ -30,50 +24,29 @@ class Goal:
         gains = trial.coherence - self.greedy.coherence
         return float(trial.coherence.mean() - gains.std() / math.sqrt(len(gains)) - self.least_coherence)
 
-    def rank(self, trial: Trial) -> tuple[bool, float, float]:
-        """The highest is best. Coherence is a hard limit; loops and a wrong length cost variety."""
+    def rank(self, trial: Trial) -> tuple[bool, float]:
+        """The highest is best. Coherence is a hard limit, and loops cost variety."""
         spare = self.spare_coherence(trial)
-        wrong_length = max(LENGTHS[0] - trial.length, 0.3 * (trial.length - LENGTHS[1]), 0)
-        faults = wrong_length + 2 * max(trial.loops - MOST_LOOPS, 0)
-        return (
-            (True, min(trial.variety, HUMAN_VARIETY) - faults, trial.fit) if spare >= 0 else (False, spare, 0)
-        )
+        return (True, trial.apart - 2 * max(trial.loops - MOST_LOOPS, 0)) if spare >= 0 else (False, spare)
 
 
-def _neighbours(trial: Trial, needs_variety: bool, has_noise: bool) -> Iterator[Decoder]:
-    """The likeliest improvements first."""
+def _neighbours(trial: Trial, towards: int, noise: float) -> Iterator[Decoder]:
+    """The likeliest improvements first. `towards` is 1 for more variety, and -1 for less."""
     here = trial.decoder
-    if not LENGTHS[0] <= trial.length <= LENGTHS[1]:
-        shift = max(-2.0, min(2.0, 3 * math.log(_WANTED_LENGTH / max(trial.length, 0.01))))
-        yield replace(here, length_bonus=round(here.length_bonus + shift, 1))
     if trial.loops > MOST_LOOPS:
         yield replace(here, repeat_penalty=here.repeat_penalty + 1)
-    towards = 1 if needs_variety else -1
-
-    def moved(temperature: float, contrast: float) -> Decoder:
-        return replace(
-            here,
-            temperature=round(max(here.temperature + temperature, 0.1), 2),
-            contrast=round(max(here.contrast + contrast, 0.1), 2),
-        )
-
-    yield moved(0, 0.2)
-    yield moved(0.2 * towards, 0)
-    yield replace(here, plausible=round(min(here.plausible * 2.0**-towards, 0.8), 4))
-    if has_noise:
-        yield replace(here, noise=here.noise + 1)
-    yield moved(0, -0.2)
-    yield replace(here, candidates=min(4 * (here.candidates or 1), 4))
-    yield moved(-0.2 * towards, 0)
-    yield replace(here, plausible=round(min(here.plausible * 2.0**towards, 0.8), 4))
+    for way in (towards, -towards):
+        yield replace(here, plausible=round(min(here.plausible * 4.0**-way, 0.8), 5))
+        yield replace(here, temperature=round(here.temperature * 1.5**way, 2))
+        yield replace(here, avoidance=here.avoidance * 2.0**way)
+        yield replace(here, noise=max(round(here.noise + way * noise, 2), 0.0))
 
 
-def next_decoder(trials: list[Trial], goal: Goal, has_noise: bool) -> Decoder:
-    """An untried neighbour of the best trial that still has one."""
+def next_decoder(trials: list[Trial], goal: Goal, noise: float) -> Decoder:
+    """An untried neighbour of the best trial that still has one. `noise` is one step of weight noise."""
     tried = {trial.decoder for trial in trials}
     for trial in sorted(trials, key=goal.rank, reverse=True):
-        needs_variety = trial.variety < HUMAN_VARIETY and goal.spare_coherence(trial) >= 0
-        for decoder in _neighbours(trial, needs_variety, has_noise):
+        for decoder in _neighbours(trial, 1 if goal.spare_coherence(trial) >= 0 else -1, noise):
             if decoder not in tried:
                 return decoder
     return UNCALIBRATED

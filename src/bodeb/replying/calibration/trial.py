@@ -22,19 +22,25 @@ from bodeb.scoring.words import ngrams, words
 _ORDERS = 8
 
 
-def prompts_for(contexts: Sequence[Context]) -> list[Prompt]:
-    return [Prompt(context.turns, context.system or None) for context in contexts]
+def prompts_for(contexts: Sequence[Context], siblings: int = 1) -> list[Prompt]:
+    return [Prompt(context.turns, context.system or None, range(siblings)) for context in contexts]
 
 
 def replies_by(
-    model: Replier, contexts: Sequence[Context], settings: DecodingSettings, decoder: Decoder
+    model: Replier,
+    contexts: Sequence[Context],
+    settings: DecodingSettings,
+    decoder: Decoder,
+    siblings: int = 1,
 ) -> list[Reply]:
-    written = model.generate(prompts_for(contexts), settings, decoder)
+    written = model.generate(prompts_for(contexts, siblings), settings, decoder)
     return [
         Reply(
             context.turns, generated.text, (context.reference,), context.dialogue_id, generated.finish_reason
         )
-        for context, generated in zip(contexts, written, strict=True)
+        for context, generated in zip(
+            (each for each in contexts for _ in range(siblings)), written, strict=True
+        )
     ]
 
 
@@ -67,12 +73,15 @@ class Trial:
     length: float
     """Words over the people's words."""
     loops: float
-    fit: float = 0.0
-    """The mean coherence."""
+    apart: float = 0.0
+    """`semantic_diversity`, between each reply and its sibling."""
 
     @classmethod
-    def of(cls, decoder: Decoder, replies: list[Reply], options: ScoreOptions) -> "Trial":
+    def of(cls, decoder: Decoder, pairs: list[Reply], options: ScoreOptions) -> "Trial":
+        """`pairs` are two siblings for each context. The first is what one request would get."""
+        replies = pairs[::2]
         measured = measure(Sample(replies, options), ["coherence", "loops", "nasl"])
+        apart = measure(Sample(pairs, options), ["semantic_diversity"])["semantic_diversity"]
         everything = np.arange(len(replies))
         ours, theirs = dist2_on_equal_words([r.response for r in replies], [r.references[0] for r in replies])
         return cls(
@@ -82,7 +91,7 @@ class Trial:
             variety=ours / theirs if theirs > 0 else 0.0,
             length=float(np.nan_to_num(measured["nasl"].on(everything), nan=1.0)),
             loops=measured["loops"].on(everything),
-            fit=measured["coherence"].on(everything),
+            apart=apart.on(np.arange(len(pairs))),
         )
 
     def summary(self) -> dict[str, Any]:
@@ -93,6 +102,7 @@ class Trial:
             "coherence_error": self.coherence.std() / math.sqrt(len(self.coherence)),
             "length": self.length,
             "loops": self.loops,
-            "fit": self.fit,
+            "fit": self.coherence.mean(),
+            "semantic_diversity": self.apart,
         }
         return {"decoder": asdict(self.decoder), **{name: round(float(x), 4) for name, x in figures.items()}}

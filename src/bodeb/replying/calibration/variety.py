@@ -5,13 +5,14 @@ from time import monotonic
 from typing import Any
 
 from bodeb.corpus import Context, Corpus
-from bodeb.engine.decoder import GREEDY, Decoder
+from bodeb.engine.decoder import GREEDY, UNCALIBRATED, Decoder
+from bodeb.engine.noise_size import noise_for
 from bodeb.engine.settings import DecodingSettings
 from bodeb.replying.calibration.abstention import choose_rule
 from bodeb.replying.calibration.search import Goal, next_decoder
 from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.replying.calibration.trial import Trial, prompts_for, replies_by
-from bodeb.replying.messages import Generated
+from bodeb.replying.messages import Generated, Prompt
 from bodeb.replying.replier import Replier
 from bodeb.scoring.metrics import coherence
 from bodeb.scoring.options import ScoreOptions
@@ -21,6 +22,9 @@ _FEWEST_CONTEXTS, _MOST_CONTEXTS = 24, 1000
 _PLANNED_TRIALS = 8
 _ABSTENTION_TIME = 0.25
 _AT_ONCE = 16
+_NOISE_STEP = 0.1
+"""How far one step of weight noise moves the predictions, in nats a token."""
+_SIZING_REPLIES, _SIZING_TOKENS = 4, 8
 
 
 class VarietySearch:
@@ -33,19 +37,30 @@ class VarietySearch:
         self._search_end = self._end - 60 * settings.minutes * _ABSTENTION_TIME * bool(settings.abstain_share)
 
     def _try(self, decoder: Decoder, contexts: list[Context]) -> Trial:
-        return Trial.of(decoder, replies_by(self._model, contexts, self._decoding, decoder), self._scoring)
+        return Trial.of(decoder, replies_by(self._model, contexts, self._decoding, decoder, 2), self._scoring)
 
     def _contexts(self, corpus: Corpus) -> list[Context]:
         """As many as leave time for the planned trials, going by a small sample."""
         if self._settings.limit:
             return corpus.contexts("validation", self._settings.limit)
         few = corpus.contexts("validation", _FEWEST_CONTEXTS)
-        self._try(GREEDY, few[:1])  # any download is not to count
+        self._try(UNCALIBRATED, few[:1])  # any download, and the model's profile, are not to count
         start = monotonic()
-        self._try(Decoder(noise=0.0, temperature=1.0, candidates=1), few)
+        self._try(UNCALIBRATED, few)
         now = monotonic()
         fitting = (self._search_end - now) / (_PLANNED_TRIALS + 1) * len(few) / max(now - start, 1e-3)
         return corpus.contexts("validation", max(_FEWEST_CONTEXTS, min(int(fitting), _MOST_CONTEXTS)))
+
+    def _noise_step(self, greedy: Trial) -> float:
+        model = self._model
+        texts = [
+            (model.encode(Prompt(reply.context), _SIZING_TOKENS)[0], tokens[:_SIZING_TOKENS])
+            for reply in greedy.replies[:_SIZING_REPLIES]
+            if (tokens := model.renderer.encode(reply.response))
+        ]
+        if not (texts and model.scheduler.runner.is_random):
+            return 0.0
+        return noise_for(model.scheduler.runner, texts, _NOISE_STEP, model.card.noise_seed)
 
     def run(self, corpus: Corpus) -> dict[str, Any]:
         settings, contexts = self._settings, self._contexts(corpus)
@@ -58,14 +73,12 @@ class VarietySearch:
         goal = Goal(self._try(GREEDY, contexts), settings.coherence_budget)
         _report("Greedy", goal.greedy)
         trials: list[Trial] = []
-        seconds = 0.0
+        seconds, noise = 0.0, self._noise_step(goal.greedy)
         while not trials or (
             len(trials) < settings.trials if settings.trials else monotonic() + seconds < self._search_end
         ):
             start = monotonic()
-            trials.append(
-                self._try(next_decoder(trials, goal, self._model.scheduler.runner.is_random), contexts)
-            )
+            trials.append(self._try(next_decoder(trials, goal, noise), contexts))
             seconds = monotonic() - start
             _report(f"Trial {len(trials)}", trials[-1])
         best = max(trials, key=goal.rank)
@@ -105,6 +118,7 @@ class VarietySearch:
 
 def _report(name: str, trial: Trial) -> None:
     log.info(
-        f"{name}: {trial.variety:.0%} of human variety, coherence {trial.coherence.mean():.3f}, "
+        f"{name}: semantic diversity {trial.apart:.3f}, {trial.variety:.0%} of human Dist-2, "
+        f"coherence {trial.coherence.mean():.3f}, "
         f"{trial.length:.0%} of human length, loops {trial.loops:.1%}."
     )

@@ -81,6 +81,7 @@ class AnyRequest(_Strict):
     uncertainty: bool | None = None
     abstain: bool | None = None
     fallback: str | None = Field(None, max_length=1000)
+    avoid: list[str] | None = Field(None, max_length=64)
 
 
 class ChatRequest(AnyRequest):

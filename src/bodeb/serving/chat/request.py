@@ -41,6 +41,7 @@ def read_request(
     _check_limit("candidates", request.candidates or 1, limits.most_replies // (request.n or 1))
     shared: dict[str, Any] = {
         "draws": range(request.n or 1),
+        "avoid": tuple(request.avoid or ()),
         "stops": tuple(filter(None, request.stop or ())),
         "streams": bool(request.stream),
         "penalties": (request.presence_penalty or 0.0, request.frequency_penalty or 0.0),

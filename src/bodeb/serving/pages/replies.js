@@ -68,8 +68,9 @@ function replyText(reply, changed) {
 }
 
 /** What makes the reply what it is, apart from the conversation. */
-export function origin({ asks: [{ variety, seed }] }) {
-  return seed === undefined ? "Greedy" : `Variety ${variety.toFixed(2)} · seed ${seed}`;
+export function origin({ asks: [{ variety, seed, avoid }] }) {
+  if (seed === undefined) return "Greedy";
+  return `Variety ${variety.toFixed(2)}${avoid ? " · avoiding earlier tries" : ""} · seed ${seed}`;
 }
 
 /** A reply that the chat went on from. */

@@ -4,6 +4,7 @@ import { byId, call, recall, remember } from "./common.js";
 
 const FIELDS = { count: "value", greedy: "checked", shade: "checked", abstain: "checked", persona: "value", seed: "value" };
 const SEEDS = 1_000_000; // few enough digits to copy by hand
+const [AVOIDED, AVOIDED_LETTERS] = [32, 500];
 const settings = byId("settings").elements;
 const variety = byId("variety");
 
@@ -37,7 +38,7 @@ export async function connect() {
   showSettings();
 }
 
-/** A seed that was just typed is used as it is. Otherwise Try again takes the next one, and the box follows. */
+/** A seed that was just typed is used as it is. Otherwise Try again takes the next one, and avoids what was shown. */
 function nextSeed(tries) {
   const earlier = tries.map(({ replies }) => replies[0].asks[0]);
   const typed = settings.seed.value && settings.seed.validity.valid ? Number(settings.seed.value) : null;
@@ -48,7 +49,8 @@ function nextSeed(tries) {
     settings.seed.value = seed;
     saveSettings();
   }
-  return { seed };
+  const shown = tries.flatMap(({ replies }) => replies.map(({ text }) => text.slice(0, AVOIDED_LETTERS)));
+  return { seed, avoid: [...new Set(shown.filter(Boolean))].slice(-AVOIDED) };
 }
 
 /** What to ask for a turn that has had `tries`: the dial's replies, and perhaps greedy's. */

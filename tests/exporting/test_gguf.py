@@ -7,7 +7,7 @@ import gguf
 import pytest
 import tiny
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, MinPLogitsWarper
 
 import bodeb
 
@@ -58,6 +58,16 @@ def test_the_vocabulary_template_and_modelfile(base, tmp_path):
     source, template, *lines = (out / "Modelfile").read_text().splitlines()
     assert source == "FROM ./model.gguf" and json.dumps(opening) in template
     assert {f'SYSTEM """{persona}"""', f'PARAMETER stop "{tiny.END}"', "PARAMETER temperature 0"} < set(lines)
+
+
+def test_every_runtime_samples_among_the_same_tokens(trained, tmp_path):
+    found = fields(bodeb.export(trained("llama"), tmp_path / "gguf", format="gguf") / "model.gguf")
+    temperature, min_p = found["general.sampling.temp"], found["general.sampling.min_p"]
+    config = tiny.plain(bodeb.export(trained("llama"), tmp_path / "plain")).generation_config
+    logits = torch.linspace(0, -5, 100)
+    kept = logits.exp() >= min_p  # llama.cpp filters first
+    assert temperature == config.temperature > 0 and 1 < kept.sum() < 100
+    assert torch.equal(MinPLogitsWarper(config.min_p)(None, logits[None] / temperature)[0].isfinite(), kept)
 
 
 def test_the_template_ignores_llama_cpps_own_date_and_reasoning(tmp_path):

@@ -7,8 +7,6 @@ import torch
 
 from bodeb.bayes.draws import Draws
 from bodeb.bayes.scales import StoredScales
-from bodeb.engine.decoder import choose_decoder
-from bodeb.engine.settings import DecodingSettings
 from bodeb.exporting import hub_folder
 from bodeb.exporting.gguf_file import check_covered, write_gguf
 from bodeb.exporting.modelfile import modelfile
@@ -58,8 +56,7 @@ def export_model(source: str, out: Path, settings: ExportSettings, draw: int | N
             [*sorted(renderer.separators), *sorted(others - renderer.separators)],
             card.context_limit,
         )
-        decoding = DecodingSettings(variety=settings.variety, fixed_draw=draw)
-        sampling, name = closest_sampling(choose_decoder(decoding, card)), out.resolve().name
+        sampling, name = closest_sampling(card, settings.variety, draw), out.resolve().name
 
         with installing(out, None) as staged:
             files = {"README.md": readme(card, name, draw, is_bayesian, settings.format, sampling)}

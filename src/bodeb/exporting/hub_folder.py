@@ -87,7 +87,7 @@ def generation_config(
         temperature=sampling.temperature or 1.0,
         top_k=sampling.top_k if sampling.temperature else 1,
         top_p=sampling.top_p,
-        min_p=sampling.min_p,
+        min_p=sampling.min_p ** (1 / (sampling.temperature or 1)),
         repetition_penalty=sampling.repeat_penalty,
         max_new_tokens=min(UNCALIBRATED.longest, window // 2),
         eos_token_id=ends,

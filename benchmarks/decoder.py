@@ -5,6 +5,7 @@ A row that is already there is skipped, so a run resumes. Replies are kept in --
 
 import argparse
 import json
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -133,9 +134,7 @@ def rivals(bench: Bench) -> Iterator[tuple[str, Job]]:
     yield "Greedy", partial(ask, GREEDY, count=1)
     for variety in (0.5, 0.1, 0.25, 1):
         yield f"Ours: {variety}", partial(ask, UNCALIBRATED.dialled(variety))
-    for at in range(3):
-        temperature, min_p = (0.7, 0.4, 1.0)[at], (0.1, 0.3, 0.03)[at]
-        threshold, penalty, nats = (0.1, 0.2, 0.05)[at], (2, 0.8, 5)[at], (0.4, 0.1, 1.0)[at]
+    for temperature, min_p, threshold, penalty, nats in ((0.7, 0.1, 0.1, 2, 0.4), (0.4, 0.3, 0.2, 0.8, 0.1)):
         yield f"Temperature: {temperature}", partial(ask, sampling(temperature))
         yield f"Min-p: {min_p}", partial(ask, sampling(1.5, min_p))
         yield f"XTC: {threshold}", partial(ask, xtc(threshold))
@@ -163,7 +162,6 @@ def parts(bench: Bench) -> Iterator[tuple[str, Job]]:
     yield "no function words", partial(lacking, "function words")
     yield "no fading", unfaded
     yield "with noise", lambda: ask(replace(UNCALIBRATED, noise=bench.noise(0.1)))
-    yield "contrast instead", partial(ask, CONTRASTIVE)
 
 
 def one_answer(bench: Bench) -> Iterator[tuple[str, Job]]:
@@ -268,7 +266,7 @@ def dialogue(bench: Bench) -> Iterator[tuple[str, Job]]:
         )
         return found | {"share of human Dist-2": ours / theirs}
 
-    systems = {"ours": UNCALIBRATED, "greedy": GREEDY, "ours at 1": UNCALIBRATED.dialled(1)}
+    systems = {"ours": UNCALIBRATED, "greedy": GREEDY}
     for name, decoder in (systems | {"temperature 0.9": sampling(0.9), "contrast": CONTRASTIVE}).items():
         yield name, partial(measured, decoder)
 
@@ -308,6 +306,7 @@ if __name__ == "__main__":
     )
     flags.add_argument("--split", default="test", choices=["validation", "test"])
     flags.add_argument("--dtype")
+    flags.add_argument("--only", default="", help="a pattern that a row's name must hold")
     arguments = flags.parse_args()
     arguments.name = arguments.model.name
     arguments.work.mkdir(parents=True, exist_ok=True)
@@ -317,7 +316,8 @@ if __name__ == "__main__":
     for row_name in arguments.rows:
         for system, job in ROWS[row_name](lab):
             lab.row = f"{row_name}: {system}"
-            if not (file.exists() and lab.row in json.loads(file.read_text())):
+            done = file.exists() and lab.row in json.loads(file.read_text())
+            if not done and re.search(arguments.only, lab.row):
                 figures = {name: round(value, 4) for name, value in job().items() if value is not None}
                 stored = (json.loads(file.read_text()) if file.exists() else {}) | {lab.row: figures}
                 lines = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in stored.items()]

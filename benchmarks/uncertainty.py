@@ -7,13 +7,13 @@ import random
 from dataclasses import asdict
 from pathlib import Path
 
-import decoder_lab as lab
 import numpy as np
 import torch
+import uncertainty_lab as lab
 from scipy import stats
 
 from bodeb.corpus import Context
-from bodeb.engine.decoder import choose_decoder
+from bodeb.engine.decoder import CONTRASTIVE
 from bodeb.engine.settings import DecodingSettings
 from bodeb.engine.uncertainty import uncertainty
 from bodeb.replying.calibration.trial import prompts_for
@@ -26,14 +26,14 @@ Turns = tuple[str, ...]
 
 
 def _measured(bench: lab.Lab, contexts: list[Turns]) -> list[dict]:
-    """The default decoder's reply to each context, and the uncertainty at every token of both. Kept on disk."""
+    """The contrastive decoder's reply to each context, and the uncertainty at every token of both. Kept on disk."""
     replier, settings = bench.model, DecodingSettings()
     file = bench.options.work / "token-uncertainty.jsonl"
     stored = dict(map(json.loads, file.read_text().splitlines())) if file.exists() else {}
-    decoder = asdict(choose_decoder(settings, replier.card))
+    decoder = asdict(CONTRASTIVE)
     keys = [derive_seed(replier.card.identity, decoder, turns) for turns in contexts]
     missing = {key: Prompt(turns) for key, turns in zip(keys, contexts, strict=True) if key not in stored}
-    replies = list(bench.model.generate(missing.values(), settings))
+    replies = list(bench.model.generate(missing.values(), settings, CONTRASTIVE))
     for (key, prompt), reply in zip(missing.items(), replies, strict=True):
         ids = replier.encode(prompt, 64)[0]
         tokens = ids[1:] + replier.renderer.encode(reply.text)

@@ -6,20 +6,6 @@ from collections import defaultdict
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "src" / "bodeb"
-# Not yet told apart. This set may only shrink.
-STILL_SHARED = {
-    "Answer",
-    "Batch",
-    "Exchange",
-    "Message",
-    "Network",
-    "Reader",
-    "Row",
-    "Rows",
-    "Sample",
-    "Store",
-    "Texts",
-}
 
 
 def types_in(code):
@@ -39,4 +25,4 @@ def test_no_type_name_is_used_twice():
         for name in types_in(path.read_text(encoding="utf-8")):
             homes[name.lstrip("_")].append(path.relative_to(SOURCE).as_posix())
     assert "BodebError" in homes
-    assert {name: paths for name, paths in homes.items() if paths[1:] and name not in STILL_SHARED} == {}
+    assert {name: paths for name, paths in homes.items() if paths[1:]} == {}

@@ -149,9 +149,9 @@ def test_a_profile_is_kept_for_its_own_model_alone(trained, base, tmp_path, monk
     monkeypatch.setattr(
         "bodeb.replying.profiling.fit_probe", lambda *given: fits.append(1) or fit_probe(*given)
     )
-    replies = [bodeb.load(trained("gpt2")).reply("Hello", max_new_tokens=9) for _ in range(2)]
+    replies = [bodeb.load(trained("llama")).reply("Hello", max_new_tokens=9) for _ in range(2)]
     assert (len(fits), replies[0]) == (1, replies[1])
-    bodeb.load(base("gpt2")).reply("Hello", variety=0.5, max_new_tokens=1)
+    bodeb.load(base("llama")).reply("Hello", variety=0.5, max_new_tokens=1)
     assert len(fits) == 2
 
 

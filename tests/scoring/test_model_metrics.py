@@ -9,7 +9,7 @@ from tiny import NLI_LABELS
 
 from bodeb.scoring import judges, networks
 from bodeb.scoring.evaluate import evaluate
-from bodeb.scoring.exchange import Exchange, tidy
+from bodeb.scoring.exchange import JudgedReply, tidy
 from bodeb.scoring.metrics import coherence
 from bodeb.scoring.metrics.entailment import sentences
 from bodeb.scoring.options import ScoreOptions
@@ -179,7 +179,9 @@ def test_closeness_to_the_context_earns_nothing_past_its_cap():
 
 
 def test_reuse_and_repeats_count_content_words_by_their_stems():
-    exchange = Exchange.of(Reply(("Can I park here?",), "No, you get ticketed in parking ticketing tickets."))
+    exchange = JudgedReply.of(
+        Reply(("Can I park here?",), "No, you get ticketed in parking ticketing tickets.")
+    )
     content = 6  # no, get, ticketed, parking, ticketing, tickets
     assert (exchange.reuse(), exchange.repeats()) == (1 / (content + 2), 2 / (content + 2))
     assert exchange.recital() == 1 / (8 + 2)  # "you", for "I"

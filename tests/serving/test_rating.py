@@ -22,7 +22,7 @@ from bodeb.scoring.replies import read_replies
 from bodeb.scoring.reply import Reply
 from bodeb.serving.rating.agreement import fleiss_kappa
 from bodeb.serving.rating.plan import CRITERIA, VERDICTS, make_plan
-from bodeb.serving.rating.store import Store
+from bodeb.serving.rating.store import RatingStore
 from bodeb.serving.settings import SampleSettings
 
 
@@ -77,20 +77,20 @@ def test_ratings_of_format_1_resume_and_stay_blind(tmp_path, prompts):
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("""UPDATE plan SET json = replace(json, '"persona":null', '"persona":"Be bold."')""")
         assert "Be bold." in database.execute("SELECT json FROM plan").fetchone()[0]
-    assert "Be bold." not in Store(path).plan.model_dump_json()
+    assert "Be bold." not in RatingStore(path).plan.model_dump_json()
 
     systems = {
         name: [replace(reply, system=prompt) for reply in read_replies(stored / f"{name}.jsonl")]
         for name, prompt in zip(("varied", "greedy"), prompts, strict=True)
     }
-    store = Store(path, make_plan(systems, SampleSettings(limit=2)))
+    store = RatingStore(path, make_plan(systems, SampleSettings(limit=2)))
     assert store.plan.pairs[0].shared_persona == (prompts[0] if len(set(prompts)) == 1 else None)
     store.record("third", store.plan.showings("third")[0], dict.fromkeys(CRITERIA, "tie"))
     assert len(store.answers()) == 15
 
 
 def test_the_summary_and_its_files(systems, tmp_path, capsys):
-    store = Store(tmp_path / "r.sqlite", plan_of(systems("ours", "plain", "third")))
+    store = RatingStore(tmp_path / "r.sqlite", plan_of(systems("ours", "plain", "third")))
     chance = random.Random(0)
     for rater in ("ana", "bo", "=1+1"):
         for showing in store.plan.showings(rater):
@@ -126,7 +126,7 @@ def test_the_summary_and_its_files(systems, tmp_path, capsys):
 
 def test_mistakes_are_explained_and_harm_nothing(systems, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Store(tmp_path / "ratings.sqlite", plan_of(systems("a", "b")))
+    RatingStore(tmp_path / "ratings.sqlite", plan_of(systems("a", "b")))
     (tmp_path / "bare.txt").write_text("Yes.\nNo.\n")
     sqlite3.connect("other.db").execute("CREATE TABLE accounts (id)").connection.close()
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}

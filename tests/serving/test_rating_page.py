@@ -7,7 +7,7 @@ from browsers import Held, small_controls
 from playwright.sync_api import expect
 from servers import Server
 
-from bodeb.serving.rating.store import Store
+from bodeb.serving.rating.store import RatingStore
 
 KEY = "sesame"
 
@@ -28,7 +28,7 @@ def study(markup, tmp_path_factory):
         (folder / f"{name}.json").write_text(json.dumps(rows))
     files = [folder / "ours.json", folder / "plain.json"]
     with Server("rate", *files, "--db", folder / "r.sqlite", "--api-key", KEY) as server:
-        yield server, Store(folder / "r.sqlite")
+        yield server, RatingStore(folder / "r.sqlite")
 
 
 @pytest.fixture

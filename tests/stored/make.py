@@ -18,7 +18,7 @@ import bodeb
 from bodeb.scoring.metrics import coherence
 from bodeb.scoring.replies import read_replies
 from bodeb.serving.rating.plan import CRITERIA, Showing, make_plan
-from bodeb.serving.rating.store import Store
+from bodeb.serving.rating.store import RatingStore
 from bodeb.serving.settings import SampleSettings
 from bodeb.training.trainer import Trainer
 
@@ -71,7 +71,7 @@ def write_everything():
     plan = make_plan(
         {name: read_replies(f"{name}.jsonl") for name in ("varied", "greedy")}, SampleSettings(limit=2)
     )
-    store = Store(Path("ratings.sqlite"), plan)
+    store = RatingStore(Path("ratings.sqlite"), plan)
     for rater, verdicts in (("first", ("win", "loss")), ("second", ("win", "tie"))):
         for pair, verdict in enumerate(verdicts):
             store.record(rater, Showing(pair, False), dict.fromkeys(CRITERIA, verdict))

@@ -15,7 +15,7 @@ from bodeb.scoring.replies import read_replies
 from bodeb.scoring.reply import ReplyLayout
 from bodeb.serving.extra import require_serve_extra
 from bodeb.serving.rating.plan import Plan, make_plan
-from bodeb.serving.rating.store import Store
+from bodeb.serving.rating.store import RatingStore
 from bodeb.serving.rating.summary import Summary, answers_csv, summarize, summary_csv
 from bodeb.serving.settings import RatingAccess, SampleSettings
 from bodeb.support.errors import BodebError
@@ -71,7 +71,7 @@ def rate(
     if not (summary or as_json or out or answers):
         store = _collect(db, plan, access or RatingAccess())
     else:
-        store = Store(db, plan if db.exists() else None)
+        store = RatingStore(db, plan if db.exists() else None)
     given = store.answers()
     results = summarize(store.plan, given)
     if out:
@@ -86,14 +86,14 @@ def rate(
         _show(results)
 
 
-def _collect(db: Path, plan: Plan | None, access: RatingAccess) -> Store:
+def _collect(db: Path, plan: Plan | None, access: RatingAccess) -> RatingStore:
     require_serve_extra("rate")
     from bodeb.serving.listening import listen, run_server
     from bodeb.serving.rating.app import rating_app
 
     listener = listen(access)
     with listener.socket:
-        store = Store(db, plan)
+        store = RatingStore(db, plan)
 
         def announce() -> None:
             log.info(f"{len(store.plan.pairs):,} pairs for each rater. Answers go to {db}. Ctrl-C stops.")

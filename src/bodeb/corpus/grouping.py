@@ -14,7 +14,7 @@ from bodeb.corpus.spool import Spool
 from bodeb.corpus.turns import as_moment
 
 
-class Row(NamedTuple):
+class TurnRow(NamedTuple):
     key: list[str]
     """What the rows of one conversation share."""
     split: str | None
@@ -27,7 +27,7 @@ class Row(NamedTuple):
     parent: str = ""
 
 
-def _draft(rows: list[Row]) -> Draft:
+def _draft(rows: list[TurnRow]) -> Draft:
     first = rows[0]
     system = next((row.system for row in rows if row.system), None)
     turns = [turn for row in rows for turn in row.turns]
@@ -38,9 +38,9 @@ class Runs:
     """Neighbouring rows with one key are a conversation, until their turn numbers start again."""
 
     def __init__(self) -> None:
-        self.rows: list[Row] = []
+        self.rows: list[TurnRow] = []
 
-    def add(self, row: Row) -> Iterator[Draft]:
+    def add(self, row: TurnRow) -> Iterator[Draft]:
         if self.rows:
             last = self.rows[-1]
             restarts = row.order is not None and last.order is not None and row.order < last.order
@@ -77,7 +77,7 @@ class Groups:
         self.by_tree, self.spool = by_tree, Spool()
         self.parents: dict[str, str] = {}
 
-    def add(self, row: Row) -> Iterator[Draft]:
+    def add(self, row: TurnRow) -> Iterator[Draft]:
         if self.by_tree and row.parent:
             self.parents[ascii(row.id)] = ascii(row.parent)
         self.spool.add(ascii(row.id if self.by_tree else row[:2]), row)
@@ -95,13 +95,13 @@ class Groups:
             yield from _threads(rows) if any(row.parent for row in rows) else _in_order(rows)
 
 
-def _in_order(rows: list[Row]) -> Iterator[Draft]:
+def _in_order(rows: list[TurnRow]) -> Iterator[Draft]:
     """Sorted by turn number, or else by time. A number that comes again means that the id was reused."""
     if any(row.order is None for row in rows):
         timed = all(row.time and as_moment(row.time) is not None for row in rows)
         yield _draft(sorted(rows, key=lambda row: as_moment(row.time) or 0) if timed else rows)
         return
-    conversations: list[list[Row]] = [[]]
+    conversations: list[list[TurnRow]] = [[]]
     seen: set[float | None] = set()
     for row in rows:
         if row.order in seen and row.order != conversations[-1][-1].order:
@@ -113,13 +113,13 @@ def _in_order(rows: list[Row]) -> Iterator[Draft]:
         yield _draft(sorted(conversation, key=lambda row: row.order or 0))
 
 
-def _threads(rows: Iterable[Row]) -> Iterator[Draft]:
+def _threads(rows: Iterable[TurnRow]) -> Iterator[Draft]:
     """Each path from the root of a reply tree to a leaf. A shared turn is scored in the first path only."""
     by_id = {row.id: row for row in rows}
     answered = {row.parent for row in by_id.values()}
     used: set[str] = set()
     for leaf in [name for name in by_id if name not in answered] or [next(iter(by_id))]:
-        path: dict[str, Row] = {}
+        path: dict[str, TurnRow] = {}
         while leaf in by_id and leaf not in path:
             row = by_id[leaf]
             path[leaf] = row._replace(turns=[turn._replace(scored=leaf not in used) for turn in row.turns])

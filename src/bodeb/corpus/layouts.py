@@ -85,7 +85,7 @@ class Layout:
         return f"{f'{self.dialect}, ' if self.dialect else ''}{kind} a record ({used}{alternate}{rest})"
 
 
-class _Sample:
+class _FirstRows:
     """Records with the same keys."""
 
     def __init__(self, records: Sequence[Mapping[Any, Any]], options: CorpusOptions) -> None:
@@ -136,7 +136,7 @@ def _is_conversation(key: Any, value: Any, options: CorpusOptions, has_id: bool)
         return False
 
 
-def _whole_conversation(sample: _Sample) -> Layout | None:
+def _whole_conversation(sample: _FirstRows) -> Layout | None:
     options = sample.options
     if options.prompt_column or options.response_column:
         return None
@@ -180,7 +180,7 @@ def _is_one_reply(value: Any) -> bool:
     return _is_scalar(value) or len(value) < 2
 
 
-def _ubuntu(sample: _Sample) -> Layout | None:
+def _ubuntu(sample: _FirstRows) -> Layout | None:
     context = sample.find(["context"], lambda value: "__eo" in str(value))
     response = sample.find(("groundtruthutterance", "groundtruth", "utterance", "response"))
     if context is None or response is None:
@@ -190,14 +190,14 @@ def _ubuntu(sample: _Sample) -> Layout | None:
     )
 
 
-def _empathetic(sample: _Sample) -> Layout | None:
+def _empathetic(sample: _FirstRows) -> Layout | None:
     if not sample.written.keys() >= {"convid", "utteranceidx", "utterance"} or sample.options.text_column:
         return None
     speaker = sample.flagged(sample.options.speaker_column) or sample.find(vocabulary.SPEAKER[:3])
     return Layout(text=sample.written["utterance"], speaker=speaker, dialect="EmpatheticDialogues")
 
 
-def _questions(sample: _Sample) -> Layout | None:
+def _questions(sample: _FirstRows) -> Layout | None:
     """A pair, or a list of them, whose answers can be marked right or wrong."""
     passage = sample.find(vocabulary.PASSAGE, lambda value: isinstance(parsed_list(value), str))
     if several := sample.find(("turns", "questions"), lambda items: is_quiz(items, bool(passage))):
@@ -229,7 +229,7 @@ def context_columns(keys: Iterable[Any]) -> list[Any]:
     return [numbered[number] for number in sorted(numbered, reverse=-1 in numbered) if {*numbered} != {-1}]
 
 
-def _verdict(sample: _Sample, prompt: Any) -> Any:
+def _verdict(sample: _FirstRows, prompt: Any) -> Any:
     """A label that accepts or rejects: true or false, or 1 and 0 for two replies to one prompt."""
     label = sample.find(("label", "ktotag"))
     values = {str(value).strip().lower() for value in sample.values(label)}
@@ -238,7 +238,7 @@ def _verdict(sample: _Sample, prompt: Any) -> Any:
     return label if values <= {"true", "false"} or has_rivals else None
 
 
-def _pair(sample: _Sample) -> Layout | None:
+def _pair(sample: _FirstRows) -> Layout | None:
     options = sample.options
     prompt, response = sample.flagged(options.prompt_column), sample.flagged(options.response_column)
     if (options.prompt_column and prompt is None) or (options.response_column and response is None):
@@ -272,7 +272,7 @@ def _pair(sample: _Sample) -> Layout | None:
     )
 
 
-def _turn(sample: _Sample) -> Layout | None:
+def _turn(sample: _FirstRows) -> Layout | None:
     options = sample.options
     text, speaker = sample.flagged(options.text_column), sample.flagged(options.speaker_column)
     if (options.text_column and text is None) or (options.speaker_column and speaker is None):
@@ -297,7 +297,7 @@ def _conversation_columns(options: CorpusOptions) -> list[str]:
     return [name for name in (options.conversation_column or "").split(",") if name not in ("", _NO_COLUMN)]
 
 
-def _with_boundaries(layout: Layout, sample: _Sample) -> Layout:
+def _with_boundaries(layout: Layout, sample: _FirstRows) -> Layout:
     taken = (layout.text, layout.speaker, layout.conversation, layout.prompt, layout.response)
     free = {name: key for name, key in sample.written.items() if key not in taken}
     ids = [key for name, key in free.items() if vocabulary.CONVERSATION_ID.fullmatch(name)]
@@ -338,7 +338,7 @@ def _with_boundaries(layout: Layout, sample: _Sample) -> Layout:
 
 def choose_layout(records: Sequence[Mapping[Any, Any]], options: CorpusOptions) -> Layout | None:
     """The layout of the first record, judged on others like it; None if its keys say nothing we know."""
-    sample = _Sample(records, options)
+    sample = _FirstRows(records, options)
     if any(sample.flagged(name) is None for name in _conversation_columns(options)):
         return None
     shapes = (_ubuntu, _empathetic, _questions, _whole_conversation, _pair, _turn)

@@ -19,7 +19,7 @@ _DATE_ORDERS = ((2, 1, 0), (2, 0, 1), (0, 1, 2))
 """Where the year, month and day may stand."""
 
 
-class Message(NamedTuple):
+class LoggedMessage(NamedTuple):
     time: float
     speaker: str
     text: str
@@ -56,8 +56,8 @@ def date_order(days: list[str]) -> tuple[int, ...]:
     return min(_DATE_ORDERS, key=cost)
 
 
-def _bursts(messages: Iterable[Message], reading: Reading) -> Iterator[list[Message]]:
-    burst: list[Message] = []
+def _bursts(messages: Iterable[LoggedMessage], reading: Reading) -> Iterator[list[LoggedMessage]]:
+    burst: list[LoggedMessage] = []
     turns = 0
     for message in messages:
         if message.aside:
@@ -75,7 +75,7 @@ def _bursts(messages: Iterable[Message], reading: Reading) -> Iterator[list[Mess
     yield burst
 
 
-def conversations(messages: Iterable[Message], reading: Reading, name: str = "") -> Iterator[Draft]:
+def conversations(messages: Iterable[LoggedMessage], reading: Reading, name: str = "") -> Iterator[Draft]:
     def called(user: str) -> str:
         return reading.people.get(user, user)
 
@@ -95,4 +95,7 @@ def backlog_chats(reading: Reading) -> Iterator[tuple[Iterator[Draft], str | Non
     for group in reading.backlog.groups():
         first = next(group)
         reading.name, name, split = first[0]
-        yield conversations((Message(*item[1:]) for item in chain([first], group)), reading, name), split
+        yield (
+            conversations((LoggedMessage(*item[1:]) for item in chain([first], group)), reading, name),
+            split,
+        )

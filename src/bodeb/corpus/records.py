@@ -8,7 +8,7 @@ from more_itertools import chunked
 
 from bodeb.corpus import vocabulary
 from bodeb.corpus.dialogue import Dialogue
-from bodeb.corpus.grouping import Groups, Row, Runs
+from bodeb.corpus.grouping import Groups, Runs, TurnRow
 from bodeb.corpus.layouts import HOW_TO_NAME_COLUMNS, QUESTIONS, Layout, choose_layout
 from bodeb.corpus.limits import JSON_DEPTH, too_deep
 from bodeb.corpus.options import CorpusOptions
@@ -41,7 +41,7 @@ _LAYOUTS_KEPT = 1000
 def read_records(
     records: Iterable[Record], reading: Reading, options: CorpusOptions | None = None
 ) -> Iterator[Draft]:
-    return _Reader(reading, options or reading.options).read(records)
+    return _RecordParser(reading, options or reading.options).read(records)
 
 
 def read_objects(source: Any, reading: Reading) -> Iterator[Draft]:
@@ -67,7 +67,7 @@ def read_objects(source: Any, reading: Reading) -> Iterator[Draft]:
         yield from read_records(records, reading)
 
 
-class _Reader:
+class _RecordParser:
     def __init__(self, reading: Reading, options: CorpusOptions, depth: int = 0) -> None:
         self.reading, self.options, self.depth = reading, options, depth
         self.inner_keys = [
@@ -101,7 +101,7 @@ class _Reader:
             if (turns := turns_of(value, *self.inner_keys)) is not None:
                 yield Draft(turns, record.place, record.id, split=record.split)
             elif type(value) is str and all(isinstance(other.value, str) for other in batch):
-                yield from self.rows.add(Row([], record.split, record.place, [_maybe_labelled(value)]))
+                yield from self.rows.add(TurnRow([], record.split, record.place, [_maybe_labelled(value)]))
             else:
                 raise Unreadable("records that are not conversations")
         elif shape := shape_of(tuple(value)):
@@ -221,7 +221,7 @@ class _Reader:
         if layout.text is not None and layout.speaker is None and layout.group is None:
             turns = [_maybe_labelled(turns[0].text)]
         yield from self.rows.add(
-            Row(
+            TurnRow(
                 key or [record.id or ""],
                 split_called(value.get(layout.split)) or record.split,
                 record.place,
@@ -249,7 +249,7 @@ class _Reader:
         if len(inner) < len(value):
             self.reading.note("other fields beside the conversations left out", record.place)
         members = (member for key, part in inner.items() for member in members_of(key, part, record))
-        yield from _Reader(self.reading, self.options, self.depth + 1).read(members)
+        yield from _RecordParser(self.reading, self.options, self.depth + 1).read(members)
 
 
 def members_of(key: Any, value: Any, within: Record) -> Iterator[Record]:

@@ -12,7 +12,7 @@ from bodeb.corpus.extras import require
 from bodeb.corpus.limits import check_expansion
 from bodeb.support.errors import BodebError
 
-Rows = Iterator[tuple[int, list[Any]]]
+SheetRows = Iterator[tuple[int, list[Any]]]
 
 
 @contextmanager
@@ -57,7 +57,7 @@ def _as_typed(cell: Any) -> str:
     return str(value)
 
 
-def _sheet_rows(sheet: Any, name: str) -> Rows:
+def _sheet_rows(sheet: Any, name: str) -> SheetRows:
     from openpyxl.utils.escape import unescape
 
     with refusing_damage(name, "xlsx"):
@@ -68,7 +68,7 @@ def _sheet_rows(sheet: Any, name: str) -> Rows:
                 yield number, texts
 
 
-def sheets(document: Document) -> Iterator[tuple[str, Rows]]:
+def sheets(document: Document) -> Iterator[tuple[str, SheetRows]]:
     """Each sheet's name and its rows that are not blank."""
     import openpyxl  # slow to import
 
@@ -82,7 +82,7 @@ def sheets(document: Document) -> Iterator[tuple[str, Rows]]:
                 yield sheet.title, _sheet_rows(sheet, document.name)
 
 
-def parquet_rows(document: Document) -> Rows:
+def parquet_rows(document: Document) -> SheetRows:
     """The columns' names, as row 0, and then the rows."""
     parquet = require("pyarrow.parquet", f"Reading {document.name}")
     with refusing_damage(document.name, "Parquet"), document.open() as stream:

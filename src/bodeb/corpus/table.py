@@ -19,7 +19,7 @@ from bodeb.corpus.spreadsheets import is_parquet, is_workbook, parquet_rows, she
 
 _ROWS_ABOVE_HEADER = 30
 
-Row = tuple[int, list[Any]]
+TableRow = tuple[int, list[Any]]
 """The line on which a row starts, and its cells. Only Parquet's cells can be other than text."""
 HeaderTest = Callable[[list[str]], bool]
 """It is given a row's `column_key`s, as in `lambda keys: "response" in keys`."""
@@ -35,7 +35,7 @@ def column_key(name: str) -> str:
 class Table:
     header: list[str]
     """Names as they are written; compare them through `column_key`."""
-    rows: Iterator[Row]
+    rows: Iterator[TableRow]
     """The rows below the header that are not blank. They may be shorter or longer than it."""
     delimiter: str | None = None
     sheet: str | None = None
@@ -69,7 +69,7 @@ def quotes_are_syntax(document: Document, delimiter: str) -> bool:
     return not pending and (has_reason or quotes_every_row)
 
 
-def _quoted_rows(numbered: Iterable[tuple[int, str]], delimiter: str, name: str) -> Iterator[Row]:
+def _quoted_rows(numbered: Iterable[tuple[int, str]], delimiter: str, name: str) -> Iterator[TableRow]:
     csv.field_size_limit(max(csv.field_size_limit(), RECORD_CHARACTERS))
     separator = re.escape(delimiter)
     loose_cell = re.compile(f'{separator}(?: *"((?:[^"]++|"")*+)" *(?={separator}|$)|([^{separator}]*))')
@@ -101,7 +101,7 @@ def _quoted_rows(numbered: Iterable[tuple[int, str]], delimiter: str, name: str)
         yield number, cells
 
 
-def delimited_rows(document: Document, delimiter: str, *, quoted: bool | None = None) -> Iterator[Row]:
+def delimited_rows(document: Document, delimiter: str, *, quoted: bool | None = None) -> Iterator[TableRow]:
     """Every row that is not blank. Tab-separated files are often written with no quoting at all."""
     if quoted is None:
         quoted = delimiter not in "\t|" or quotes_are_syntax(document, delimiter)
@@ -131,7 +131,7 @@ def find_header(document: Document, accepts: HeaderTest) -> tuple[str, list[str]
     return max(found, key=lambda header: len(header[1]), default=None)
 
 
-def _below_header(rows: Iterator[Row], accepts: HeaderTest, **source: str) -> Iterator[Table]:
+def _below_header(rows: Iterator[TableRow], accepts: HeaderTest, **source: str) -> Iterator[Table]:
     for _, cells in islice(rows, _ROWS_ABOVE_HEADER):
         if _is_header(cells, accepts):
             # Exports that are paged, or joined with `cat`, repeat their header.

@@ -8,6 +8,8 @@ of the probability. Each of them then scores
 
 where the uses are those of earlier siblings and of replies already shown. `force` fades with each choice, as a reply
 that has gone its own way should then follow it. Siblings agree until their first choice, so they reach it together.
+
+A model that knows no answers only makes small talk. For it, every step but a quotation is a choice.
 """
 
 import math
@@ -29,12 +31,8 @@ _OWN_USE = 0.5
 """In uses: the cost of a word from the bot's earlier turns. It does not fade."""
 _LUCK_AMONG_OTHERS = 0.2
 """A reply that has others to avoid needs little chance to differ from them."""
-_SURE, _TORN = 0.9, 0.1
-"""Above the first probability a repeat is probably meant, as in code. Below the second, no token is the answer."""
-_CHATTY = 0.6
-"""In place of `_TORN`, for a model that knows no answers to keep to."""
-_WORDING = 1.6
-"""Where the model is torn, any token may be taken that is within this many nats of the best, times the temperature."""
+_SURE = 0.9
+"""Above this probability a repeat is probably meant, as in code."""
 _OPENING_LIFT = 3.0
 """The nats by which this prompt must raise a word, for it to count as content at the start of a reply."""
 _LOOP = 6
@@ -97,8 +95,8 @@ class Chooser:
         self._force = 1.0
 
     def choose(self, options: list[Option]) -> int:
-        """`options` are the likeliest tokens, in order."""
-        token = self._pick(options).token
+        """`options` are the likeliest tokens. A tie goes to the lowest id, as it does in greedy decoding."""
+        token = self._pick(sorted(options, key=lambda option: (-option.log_p, option.token))).token
         self._repeats.append(token)
         return token
 
@@ -106,35 +104,25 @@ class Chooser:
         tokens, texts = self._row.tokens, self._profile.texts
         repeats = self._repeats.sizes() if tokens else self._openings
         best, before = options[0], texts[tokens[-1]] if tokens else ""
-        sure = math.exp(best.log_p)
-        quoting = sure > 0.5 and (*tokens[-1:], best.token) in self._quotable
-        spelling = sure >= _TORN and _goes_on(before, texts[best.token])
-        if (quoting or spelling) and repeats.get(best.token, 0) < _LOOP:
+        sure, looping = math.exp(best.log_p), repeats.get(best.token, 0) >= _LOOP
+        if sure > 0.5 and (*tokens[-1:], best.token) in self._quotable and not looping:
             return best
-        options = self._without_repeats(
-            options, repeats, lenient=bool(tokens) and (sure > _SURE or not self._is_open)
-        )
-        best = options[0]
-        if sure >= _TORN and not (self._is_open and texts[best.token].strip()[:1].isalnum()):
+        if not self._profile.knows_answers:
+            return self._among(self._without_repeats(options, repeats, lenient=False), small_talk=True)
+        if _goes_on(before, texts[best.token]) and not looping:
+            return best
+        lenient = bool(tokens) and (sure > _SURE or not self._is_open)
+        best, *_ = options = self._without_repeats(options, repeats, lenient)
+        if not (self._is_open and texts[best.token].strip()[:1].isalnum()):
             return best
         floor = best.log_p + math.log(self._decoder.plausible) * (1 + self._force) / 2
-        options = [each for each in options if each.log_p >= floor]
-        words = [each for each in options if not _goes_on(before, texts[each.token])]
+        words = [each for each in options if each.log_p >= floor and not _goes_on(before, texts[each.token])]
         content = [each for each in words if self._is_content(each)]
         # A reply's first token is often a fragment, whose rarer fellows lead anywhere.
         share = sum(math.exp(each.log_p - best.log_p) for each in content) if tokens or best in content else 0
-        if share >= _CONTENT_SHARE:
-            return self._among(content if best in content else [best, *content])
-        if sure < _TORN:
-            return self._any_close(options)
         return (
-            self._any_close(words or [best]) if sure < _CHATTY and not self._profile.knows_answers else best
+            self._among(content if best in content else [best, *content]) if share >= _CONTENT_SHARE else best
         )
-
-    def _any_close(self, options: list[Option]) -> Option:
-        temperature = self._decoder.temperature
-        close = [each for each in options if each.log_p >= options[0].log_p - _WORDING * min(temperature, 2)]
-        return max(close, key=lambda each: each.log_p + temperature * each.luck)
 
     def _without_repeats(self, options: list[Option], repeats: dict[int, int], lenient: bool) -> list[Option]:
         each, free = (self._decoder.repeat_penalty / 4, 2) if lenient else (self._decoder.repeat_penalty, 0)
@@ -151,19 +139,19 @@ class Chooser:
         lifted = self._row.tokens or option.log_p - profile.opening[option.token] > _OPENING_LIFT
         return bool(profile.specific[option.token] and lifted and self._word(option) not in self._heard)
 
-    def _among(self, options: list[Option]) -> Option:
+    def _among(self, options: list[Option], small_talk: bool = False) -> Option:
         at, decoder, force = len(self._row.tokens), self._decoder, self._force
         elders = [elder.tokens[: at + 1] for elder in self._row.elders]
         others = self._shown + [Words(ids, self._profile) for ids in elders]
-        luck = decoder.temperature * (_LUCK_AMONG_OTHERS if others else 1)
+        luck = decoder.temperature * (1 if small_talk else force * (_LUCK_AMONG_OTHERS if others else 1))
 
         def score(option: Option) -> float:
             if self._is_content(option):
                 word = self._word(option)
                 uses = force * sum(word in words for words in others) + _OWN_USE * (word in self._said)
             else:
-                uses = force * _PUTTING_OFF
-            return option.log_p + force * luck * option.luck - decoder.avoidance * uses
+                uses = 0 if small_talk else force * _PUTTING_OFF
+            return option.log_p + luck * option.luck - decoder.avoidance * uses
 
         chosen = max(options, key=score)
         if self._is_content(chosen):

@@ -59,6 +59,17 @@ class Decoder:
             length_bonus=self.length_bonus * min(share, 1),
         )
 
+    def for_small_talk(self) -> "Decoder":
+        """For a model that knows no answers. Its blandness lies in its wording, which contrast mends best."""
+        share = min(self.avoidance / UNCALIBRATED.avoidance, 1)
+        return replace(
+            self,
+            contrast=CONTRASTIVE.contrast * share,
+            length_bonus=CONTRASTIVE.length_bonus * share,
+            plausible=self.plausible**0.4,
+            temperature=self.temperature * CONTRASTIVE.temperature / UNCALIBRATED.temperature,
+        )
+
     def stored(self) -> dict[str, Any]:
         """Later fields are left out at their defaults, so that a replies file keeps the name of its run."""
         later = {"avoidance": Decoder.avoidance, "longest": Decoder.longest}

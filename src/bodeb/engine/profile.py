@@ -35,6 +35,10 @@ def _finite(logits: Tensor) -> Tensor:
     return logits.nan_to_num(neginf=0.0)
 
 
+def always_open(vocabulary: int) -> Tensor:
+    return torch.cat([torch.zeros(vocabulary), torch.ones(1)])
+
+
 def fit_probe(logits: Tensor, is_open: Sequence[bool]) -> Tensor:
     """Ridge regression on standardised logits, (examples, vocabulary), solved among the examples.
 
@@ -49,7 +53,7 @@ def fit_probe(logits: Tensor, is_open: Sequence[bool]) -> Tensor:
     duals = inverse @ targets
     left_out = targets - duals / inverse.diagonal()
     if not (left_out * targets > 0).double().mean() >= _LEAST_AGREEMENT:
-        return torch.cat([torch.zeros(len(mean)), torch.ones(1)])
+        return always_open(len(mean))
     weights = duals @ features / len(mean) / spread
     bias = duals.sum() - weights @ mean
     return torch.cat([weights - weights.mean(), bias[None]]).float()

@@ -130,12 +130,12 @@ class Sampler:
         offsets = self._tensor(
             [state.offsets[len(row.tokens)] for row, state in zip(rows, states, strict=True)]
         )
+        if decoder.is_guided:
+            repeats = [state.repeats.sizes() if state.repeats else {} for state in states]
+            scores = guided(scores, log_q, repeats, self._ends, decoder)
         if decoder.avoidance:
             tokens = self._by_choosers(states, filtered(scores, decoder), offsets)
         else:
-            if decoder.is_guided:
-                repeats = [state.repeats.sizes() if state.repeats else {} for state in states]
-                scores = guided(scores, log_q, repeats, self._ends, decoder)
             tokens = iter(sample(scores, decoder, offsets).tolist())
         chosen = []
         for row, state, token, own in zip(rows, states, tokens, log_p, strict=True):

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from bodeb.engine.profile import Profile, fit_probe
+from bodeb.engine.profile import Profile, always_open, fit_probe
 from bodeb.engine.scheduler import Scheduler
 from bodeb.models.protocol import Line
 from bodeb.models.rendering import Renderer
@@ -77,7 +77,8 @@ def _measure(
     return {
         "specific": is_word & (~common | rare_start),
         "opening": opening,
-        "probe": fit_probe(first, is_open),
+        # A model with no chat template was not taught to answer, and a probe could only learn the questions' look.
+        "probe": fit_probe(first, is_open) if renderer.style == "chat" else always_open(len(texts)),
     }
 
 

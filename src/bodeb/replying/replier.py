@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from bodeb.engine.decoder import Decoder, choose_decoder
+from bodeb.engine.profile import Profile
 from bodeb.engine.request import Request, Row
 from bodeb.engine.scheduler import Scheduler
 from bodeb.engine.settings import DecodingSettings
@@ -94,6 +95,8 @@ class Replier:
         if prompt.begun and self.scheduler.baseline:
             raise BodebError(f"a {self.card.method} model cannot continue a reply. End with the user's turn.")
         decoder = decoder or choose_decoder(settings, self.card)
+        if decoder.avoidance and not self._profile().knows_answers:
+            decoder = decoder.for_small_talk()
         longest, fixed = self.longest_reply(settings, decoder), settings.fixed_draw
         ids, bare = self.encode(prompt, longest)
         echoed = echo(self, ids, prompt.logprobs) if prompt.echo else ()
@@ -129,11 +132,15 @@ class Replier:
         )
         return self.tickets[request]
 
-    def _prepare_choices(self, request: Request, prompt: Prompt) -> None:
-        sampler, encode = self.scheduler.sampler, self.renderer.encode
+    def _profile(self) -> Profile:
+        sampler = self.scheduler.sampler
         sampler.profile = sampler.profile or profile_of(
             self.scheduler, self.renderer, lambda turns, room: self.encode(Prompt(turns), room)[0]
         )
+        return sampler.profile
+
+    def _prepare_choices(self, request: Request, prompt: Prompt) -> None:
+        encode = self.renderer.encode
         heard = " ".join([self.persona(prompt.system) or "", *prompt.turns[::-2][::-1]])
         request.heard = encode(heard)[-self.context_limit :]
         request.said = [

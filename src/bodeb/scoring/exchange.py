@@ -20,7 +20,7 @@ _WORDS_OF_GRACE = 2
 """Added to a reply's words before a share is taken, since "Tea, please" may well be all reuse."""
 
 
-class Exchange(NamedTuple):
+class JudgedReply(NamedTuple):
     """What the networks see: the last turns and the reply, tidied."""
 
     turns: tuple[str, ...]
@@ -28,7 +28,7 @@ class Exchange(NamedTuple):
     reply: str
 
     @classmethod
-    def of(cls, reply: Reply) -> "Exchange":
+    def of(cls, reply: Reply) -> "JudgedReply":
         turns = [tidy(turn).split()[-WORDS_A_TEXT:] for turn in reply.context[-TOPIC_TURNS:]]
         return cls(
             turns=tuple(map(" ".join, turns[-TURNS:])),

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from bodeb.scoring.measurement import Values
-from bodeb.scoring.networks import Batch, Encoded, Network
-from bodeb.scoring.output_cache import Texts
+from bodeb.scoring.networks import Encoded, JudgeBatch, JudgeNetwork
+from bodeb.scoring.output_cache import JudgeInput
 
 
-class LanguageModel(Network):
+class LanguageModel(JudgeNetwork):
     _auto_class = "AutoModelForCausalLM"
     _outputs = "/tokens"
 
@@ -30,7 +30,7 @@ class LanguageModel(Network):
         )
         return [end for _, end in found.offset_mapping[: self._max_tokens]]
 
-    def _encode(self, texts: Texts) -> Encoded:
+    def _encode(self, texts: JudgeInput) -> Encoded:
         prefix, continuation = (self._ids(text) for text in texts)
         prefix = [self._tokenizer.eos_token_id, *prefix[-self._max_tokens :]]
         continuation = continuation[: self._max_tokens]
@@ -41,7 +41,7 @@ class LanguageModel(Network):
             "scored": [0] * (len(prefix) - 1) + [1] * len(continuation),
         }
 
-    def _forward(self, batch: Batch) -> Sequence[torch.Tensor]:
+    def _forward(self, batch: JudgeBatch) -> Sequence[torch.Tensor]:
         # Padding is on the right, where causal attention never looks, so no mask is needed.
         hidden = self._model.base_model(batch["input_ids"], use_cache=False).last_hidden_state
         scored = batch["scored"].bool()
@@ -50,7 +50,7 @@ class LanguageModel(Network):
         return (-losses).split(scored.sum(dim=1).tolist())
 
 
-class YesNoModel(Network):
+class YesNoModel(JudgeNetwork):
     """An instruction-tuned encoder-decoder, read at the first token of its answer."""
 
     _auto_class = "AutoModelForSeq2SeqLM"
@@ -64,7 +64,7 @@ class YesNoModel(Network):
         outputs = np.array(self._run([(question,) for question in questions]) or np.empty((0, 1)))
         return outputs[:, 0], outputs[:, 1:]
 
-    def _encode(self, texts: Texts) -> Encoded:
+    def _encode(self, texts: JudgeInput) -> Encoded:
         # The question comes last, so an over-long prompt loses its beginning.
         ids = [*self._ids(texts[0])[-self._max_tokens :], self._tokenizer.eos_token_id]
         return {"input_ids": ids, "attention_mask": [1] * len(ids)}
@@ -73,7 +73,7 @@ class YesNoModel(Network):
     def _answers(self) -> list[list[int]]:
         return [[self._ids(word)[0] for word in spellings] for spellings in (("yes", "Yes"), ("no", "No"))]
 
-    def _forward(self, batch: Batch) -> torch.Tensor:
+    def _forward(self, batch: JudgeBatch) -> torch.Tensor:
         start = torch.full_like(batch["input_ids"][:, :1], self._model.config.decoder_start_token_id)
         found = self._model(**batch, decoder_input_ids=start, use_cache=False, output_hidden_states=True)
         yes, no = (found.logits[:, 0, ids].logsumexp(dim=1, keepdim=True) for ids in self._answers)

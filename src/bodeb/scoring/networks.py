@@ -16,7 +16,7 @@ import transformers
 
 from bodeb.scoring.measurement import Values
 from bodeb.scoring.options import ScoreOptions
-from bodeb.scoring.output_cache import OutputCache, Texts
+from bodeb.scoring.output_cache import JudgeInput, OutputCache
 from bodeb.support.errors import BodebError
 from bodeb.support.fast_linear import narrow_products, speed_up_products
 from bodeb.support.networks import (
@@ -30,10 +30,10 @@ from bodeb.support.networks import (
 from bodeb.support.terminal import progress_bar
 
 Encoded = dict[str, list[int]]
-Batch = dict[str, torch.Tensor]
+JudgeBatch = dict[str, torch.Tensor]
 
 
-class Network:
+class JudgeNetwork:
     """A subclass says how texts become ids (`_encode`) and a padded batch becomes outputs (`_forward`)."""
 
     _auto_class: ClassVar[str]
@@ -50,7 +50,7 @@ class Network:
             self._config = transformers.AutoConfig.from_pretrained(name, **own_code())
             self.identity = f"{name}@{_revision(name)}" + "/bfloat16" * self._narrow
 
-    def _encode(self, texts: Texts) -> Encoded:
+    def _encode(self, texts: JudgeInput) -> Encoded:
         # A control token that a user typed is only text.
         return dict(
             self._tokenizer(*texts, truncation=True, max_length=self._max_tokens, split_special_tokens=True)
@@ -61,10 +61,10 @@ class Network:
             text, add_special_tokens=False, split_special_tokens=True, verbose=False
         ).input_ids
 
-    def _forward(self, batch: Batch) -> Sequence[torch.Tensor] | torch.Tensor:
+    def _forward(self, batch: JudgeBatch) -> Sequence[torch.Tensor] | torch.Tensor:
         raise NotImplementedError
 
-    def _run(self, inputs: Sequence[Texts]) -> list[Values]:
+    def _run(self, inputs: Sequence[JudgeInput]) -> list[Values]:
         cache = OutputCache(
             f"{type(self).__name__}{self._outputs} {self.identity} {self._max_tokens}",
             enabled=self._options.cache,
@@ -83,7 +83,7 @@ class Network:
                 bar.advance(task, sum(lengths[texts] for texts in chosen))
         return [outputs[texts] for texts in inputs]
 
-    def _padded(self, rows: list[Encoded]) -> Batch:
+    def _padded(self, rows: list[Encoded]) -> JudgeBatch:
         """Padded on the right, so that no real token's position depends on its neighbours in the batch."""
         width = max(len(row["input_ids"]) for row in rows)
         batch = {}
@@ -120,7 +120,7 @@ class Network:
             ) from None
 
 
-class PairClassifier(Network):
+class PairClassifier(JudgeNetwork):
     _auto_class = "AutoModelForSequenceClassification"
 
     @property
@@ -135,11 +135,11 @@ class PairClassifier(Network):
         # The tokenizer would take an empty second text to mean that there is no pair.
         return self._run([(first, second or " ") for first, second in pairs])
 
-    def _forward(self, batch: Batch) -> torch.Tensor:
+    def _forward(self, batch: JudgeBatch) -> torch.Tensor:
         return self._model(**batch).logits
 
 
-class Encoder(Network):
+class Encoder(JudgeNetwork):
     _auto_class = "AutoModel"
 
     def embed(self, texts: Sequence[str]) -> Values:
@@ -147,11 +147,11 @@ class Encoder(Network):
         vectors = np.array(self._run([(text or " ",) for text in texts]), ndmin=2)
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True) if texts else vectors[:0]
 
-    def _forward(self, batch: Batch) -> torch.Tensor:
+    def _forward(self, batch: JudgeBatch) -> torch.Tensor:
         return (self._model(**batch).last_hidden_state * batch["attention_mask"][..., None]).sum(dim=1)
 
 
-def _batches(lengths: dict[Texts, int], budget: int) -> Iterator[list[Texts]]:
+def _batches(lengths: dict[JudgeInput, int], budget: int) -> Iterator[list[JudgeInput]]:
     """Longest first, so that a batch too large for the memory fails at once."""
     ordered = sorted(lengths, key=lengths.__getitem__, reverse=True)
     start = 0

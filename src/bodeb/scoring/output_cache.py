@@ -15,7 +15,7 @@ from bodeb.scoring.measurement import Values
 from bodeb.support.files import cache_dir
 from bodeb.support.terminal import log
 
-Texts = tuple[str, ...]
+JudgeInput = tuple[str, ...]
 
 
 class OutputCache:
@@ -24,7 +24,7 @@ class OutputCache:
         self._task = task
         self._enabled = enabled
 
-    def get(self, inputs: Sequence[Texts]) -> dict[Texts, Values]:
+    def get(self, inputs: Sequence[JudgeInput]) -> dict[JudgeInput, Values]:
         found = {}
         if self._enabled:
             with self._forgiving(), self._database() as database:
@@ -34,13 +34,13 @@ class OutputCache:
                         found[texts] = np.frombuffer(value, np.float32).astype(np.float64)
         return found
 
-    def put(self, outputs: Iterable[tuple[Texts, Values]]) -> None:
+    def put(self, outputs: Iterable[tuple[JudgeInput, Values]]) -> None:
         if self._enabled:
             rows = [(self._key(texts), value.astype(np.float32).tobytes()) for texts, value in outputs]
             with self._forgiving(), self._database() as database:
                 database.executemany("INSERT OR REPLACE INTO outputs VALUES (?, ?)", rows)
 
-    def _key(self, texts: Texts) -> bytes:
+    def _key(self, texts: JudgeInput) -> bytes:
         return hashlib.blake2b(json.dumps([self._task, texts]).encode(), digest_size=16).digest()
 
     @contextmanager

@@ -8,7 +8,7 @@ from dateutil import parser
 from more_itertools import split_before
 
 from bodeb.corpus.encoding import Document
-from bodeb.corpus.logs import Message, conversations, date_order
+from bodeb.corpus.logs import LoggedMessage, conversations, date_order
 from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
 from bodeb.corpus.table import column_key, find_header, read_tables
 from bodeb.corpus.turns import as_moment
@@ -44,14 +44,14 @@ def _entries(document: Document) -> Iterator[tuple[int, str, str, str]]:
             yield number, found[1], found[2], "\n".join(line for _, line in below)
 
 
-def _messages(document: Document) -> Iterator[Message]:
+def _messages(document: Document) -> Iterator[LoggedMessage]:
     days = {stamp.split()[0]: None for _, stamp, *_ in _entries(document) if re.match(r"\d+\D\d+\D\d", stamp)}
     day_first, time = date_order([*days]) == (2, 1, 0), 0.0
     for number, stamp, author, text in _entries(document):
         with suppress(ValueError, OverflowError):
             time = as_moment(stamp) or parser.parse(stamp, dayfirst=day_first).timestamp()
         text = _AFTER_TEXT.sub("", text).strip()
-        yield Message(
+        yield LoggedMessage(
             time, author, text, NOTICE if _NOTICE.fullmatch(text) else "" if text else MEDIA, place=number
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from bodeb.corpus.encoding import Document, UnknownFormat
-from bodeb.corpus.logs import Message, conversations, date_order, midnight, seconds
+from bodeb.corpus.logs import LoggedMessage, conversations, date_order, midnight, seconds
 from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
 
 _DAY = re.compile(
@@ -21,7 +21,7 @@ def matches(document: Document) -> bool:
     return is_dated or head[0].startswith("[LINE]")
 
 
-def _finished(message: Message) -> Message:
+def _finished(message: LoggedMessage) -> LoggedMessage:
     text = message.text.strip()
     if "\n" in text and text[0] == text[-1] == '"':
         text = text[1:-1].replace('""', '"')
@@ -29,14 +29,14 @@ def _finished(message: Message) -> Message:
     return message._replace(text=text, aside=aside)
 
 
-def _messages(document: Document) -> Iterator[Message]:
+def _messages(document: Document) -> Iterator[LoggedMessage]:
     order = date_order([line for _, line in document.lines() if _DAY.fullmatch(line)])
     message, day = None, 0
     for number, line in document.lines():
         is_quoted = message and message.text.startswith('"') and message.text.count('"') % 2
         if found := _MESSAGE.match(line):
             yield from [_finished(message)] if message else ()
-            message = Message(day + seconds(found[1]), found[2] or "", found[3], place=number)
+            message = LoggedMessage(day + seconds(found[1]), found[2] or "", found[3], place=number)
         elif _DAY.fullmatch(line) and not is_quoted:
             day = midnight(line, order)
         elif message:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from bodeb.corpus.encoding import Document
 from bodeb.corpus.json_text import Events, is_json, json_records, streamed
-from bodeb.corpus.logs import Message
+from bodeb.corpus.logs import LoggedMessage
 from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
 from bodeb.corpus.table import column_key
 from bodeb.corpus.turns import as_moment, as_text
@@ -27,12 +27,12 @@ _META_NOTICE = re.compile(
 """As Meta words them in English, with `You` for the sender's name."""
 
 
-def _said(time: Any, speaker: Any, text: str, is_speech: bool, **links: Any) -> Message:
+def _said(time: Any, speaker: Any, text: str, is_speech: bool, **links: Any) -> LoggedMessage:
     aside = NOTICE if not is_speech else "" if text.strip() else MEDIA
-    return Message(as_moment(time) or 0, as_text(speaker), text, aside, **links)
+    return LoggedMessage(as_moment(time) or 0, as_text(speaker), text, aside, **links)
 
 
-def _telegram(item: Any, reading: Reading) -> Message:
+def _telegram(item: Any, reading: Reading) -> LoggedMessage:
     text = "".join(map(as_text, item["text"])) if isinstance(item["text"], list) else as_text(item["text"])
     is_speech = item["type"] == "message" and "forwarded_from" not in item
     links = {"id": as_text(item.get("id")), "reply_to": as_text(item.get("reply_to_message_id"))}
@@ -47,7 +47,7 @@ def _mended(text: str) -> str:
     return text
 
 
-def _messenger(item: Any, reading: Reading) -> Message:
+def _messenger(item: Any, reading: Reading) -> LoggedMessage:
     text = _mended(as_text(item.get("content") or item.get("text")))
     is_event = (
         item.get("type") in ("Call", "Subscribe", "Unsubscribe", "placeholder") or "call_duration" in item
@@ -59,7 +59,7 @@ def _messenger(item: Any, reading: Reading) -> Message:
     return _said(time, sender, text, is_speech)
 
 
-def _discord(item: Any, reading: Reading) -> Message:
+def _discord(item: Any, reading: Reading) -> LoggedMessage:
     author, quoted = item["author"], item.get("reference") or item.get("message_reference") or {}
     links = {
         "id": as_text(item["id"]),
@@ -70,7 +70,7 @@ def _discord(item: Any, reading: Reading) -> Message:
     return _said(item["timestamp"], speaker, as_text(item["content"]), is_speech, **links)
 
 
-def _slack(item: Any, reading: Reading) -> Message | None:
+def _slack(item: Any, reading: Reading) -> LoggedMessage | None:
     profile = item.get("profile") or item.get("user_profile") or {}
     # In a message, `name` is what a channel was renamed to.
     handle = None if "ts" in item else item.get("name")
@@ -85,10 +85,10 @@ def _slack(item: Any, reading: Reading) -> Message | None:
     return _said(item["ts"], item.get("user"), html.unescape(text), is_speech, **thread)
 
 
-def _sillytavern(item: Any, reading: Reading) -> Message | None:
+def _sillytavern(item: Any, reading: Reading) -> LoggedMessage | None:
     """The first line is a header. A story is taken up again after any silence, so times are not read."""
     if item.get("is_system"):  # The app's own messages, and any that the user hid from the model.
-        return Message(0, "", "", "hidden messages left out")
+        return LoggedMessage(0, "", "", "hidden messages left out")
     return _said(0, item["name"], as_text(item["mes"]), True) if "mes" in item else None
 
 
@@ -118,7 +118,7 @@ def _items(document: Document, reject: Callable[[str, int], None]) -> Iterator[t
 class Messenger(NamedTuple):
     schemas: list[set[str]]
     """A message has all the keys of one of these."""
-    message: Callable[[Any, Reading], Message | None]
+    message: Callable[[Any, Reading], LoggedMessage | None]
     types: str = ".*"
     """What its `type` may be, where the keys alone could be anyone's."""
 

@@ -19,7 +19,7 @@ _NUMBERED = re.compile(r'\s*"?(\d{1,9})[ \xa0](.*)', re.DOTALL)
 _KEYED = re.compile(r'(?i)(?:^|\t) *"?(?:text|labels|eval_labels):')
 _PERSONA = re.compile(r"(?i)\s*(?:your|partner['’]s) persona:")
 
-Exchange = tuple[int, bool, list[str], str | None]
+ParlaiLine = tuple[int, bool, list[str], str | None]
 """A line's number, whether it opens a conversation, the lines said to the model, and its reply."""
 
 
@@ -34,7 +34,7 @@ def matches(document: Document) -> bool:
     return _is_keyed(head) or (in_sequence > 0.7 * len(head) and any("\t" in line.strip() for line in head))
 
 
-def _numbered(document: Document, reading: Reading) -> Iterator[Exchange]:
+def _numbered(document: Document, reading: Reading) -> Iterator[ParlaiLine]:
     previous = 0
     for number, (first, *rest) in delimited_rows(document, "\t"):
         if found := _NUMBERED.match(first):
@@ -48,7 +48,7 @@ def _unescaped(text: str) -> str:
     return text.replace("\\n", "\n").replace("\\t", "\t").replace("__PIPE__", "|")
 
 
-def _keyed(document: Document, reading: Reading) -> Iterator[Exchange]:
+def _keyed(document: Document, reading: Reading) -> Iterator[ParlaiLine]:
     opens = True
     for number, cells in delimited_rows(document, "\t"):
         if any(map(_KEYED.match, cells)):

@@ -8,7 +8,7 @@ from itertools import groupby
 from more_itertools import unique_justseen
 
 from bodeb.corpus.encoding import Document, UnknownFormat
-from bodeb.corpus.logs import Message, conversations
+from bodeb.corpus.logs import LoggedMessage, conversations
 from bodeb.corpus.reading import Draft, Reading
 from bodeb.corpus.transcripts import split_label
 
@@ -26,7 +26,7 @@ def matches(document: Document) -> bool:
     return head[0].startswith(("WEBVTT", "[Script Info]")) or any(map(_TIMING.match, head[:4]))
 
 
-def _lines(document: Document) -> Iterator[Message]:
+def _lines(document: Document) -> Iterator[LoggedMessage]:
     """Each line of each cue, with the speaker that it names, if any."""
     clock = ""
     for number, line in document.lines():
@@ -42,13 +42,13 @@ def _lines(document: Document) -> Iterator[Message]:
         elif not name and (labelled := split_label(text)):
             name, text = str(labelled.speaker), labelled.text
         time = sum(int(part) * 60**power for power, part in enumerate(reversed(clock.split(":"))))
-        yield Message(time, name, text, "" if text else "sounds and songs left out", place=number)
+        yield LoggedMessage(time, name, text, "" if text else "sounds and songs left out", place=number)
         clock = "" if found else clock
 
 
-def _attributed(lines: list[Message], are_named: bool) -> Iterator[Message]:
+def _attributed(lines: list[LoggedMessage], are_named: bool) -> Iterator[LoggedMessage]:
     """A speaker goes on until the next name or, with no names, until a dash or a finished cue."""
-    last = Message(-1, "", "")
+    last = LoggedMessage(-1, "", "")
     for line in lines:
         if not are_named and line.text:
             ends = line.time != last.time and re.search(r"(?<!\.\.)[.?!。？！][\"”]?$", last.text)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from bodeb.corpus.encoding import Document
-from bodeb.corpus.logs import HOUR, Message, conversations, date_order, midnight, seconds
+from bodeb.corpus.logs import HOUR, LoggedMessage, conversations, date_order, midnight, seconds
 from bodeb.corpus.reading import MEDIA, NOTICE, Draft, Reading
 
 _MARK = "\u200e"
@@ -51,7 +51,7 @@ def matches(document: Document) -> bool:
     return any(stamps[:3]) and said > 0 and said >= sum(map(bool, stamps)) / 4
 
 
-def _finished(message: Message, lines: list[str]) -> Message:
+def _finished(message: LoggedMessage, lines: list[str]) -> LoggedMessage:
     first, rest = message.text.strip(), "".join(lines)
     if not message.speaker or _NOTICE.fullmatch(first):
         return message._replace(aside=NOTICE)
@@ -63,7 +63,7 @@ def _finished(message: Message, lines: list[str]) -> Message:
     return message._replace(text=_ADDED.sub("", first + rest))
 
 
-def _messages(document: Document, reading: Reading) -> Iterator[Message]:
+def _messages(document: Document, reading: Reading) -> Iterator[LoggedMessage]:
     stamps = filter(None, (_stamped(line) for _, line in islice(document.lines(), 5000)))
     order = date_order([stamp["day"] or stamp["after"] for stamp in stamps])
     message, after_blank = None, False
@@ -75,7 +75,7 @@ def _messages(document: Document, reading: Reading) -> Iterator[Message]:
             time = midnight(stamp["day"] or stamp["after"], order) + seconds(
                 stamp["clock"] or stamp["before"]
             )
-            message, lines = Message(time, stamp["name"] or "", stamp["text"], place=number), []
+            message, lines = LoggedMessage(time, stamp["name"] or "", stamp["text"], place=number), []
             message = message._replace(silence=HOUR) if after_blank else message
         elif message and line.strip():
             lines.append(("\n\n" if after_blank else " ") + line.strip())

@@ -28,8 +28,8 @@ _BREAK = re.compile(r"(?:^|\n)\s*\d+[.)]\s|\s\d\)\s|[;:!?/|•\n，、。]|(?<!\
 _INSIDE_A_WORD = re.compile(r"(?<=\d),(?=\d{3}\b)|(?<=\b[^\W\d])\.(?=[^\W\d]\b)")
 _DECIMAL_POINT = re.compile(r"(?<=\d)\.(?=\d)")
 
-Answer = tuple[str, ...]
-Item = str | Answer
+AnswerWords = tuple[str, ...]
+Item = str | AnswerWords
 
 
 class _Piece(NamedTuple):
@@ -53,11 +53,11 @@ def distinct_right(sample: Sample) -> Measurement:
     return sample.by_context(count, _SETTINGS, fewest=1)
 
 
-def _answers_given(sample: Sample) -> list[Answer | None]:
+def _answers_given(sample: Sample) -> list[AnswerWords | None]:
     return [answer_given(reply) if reply.references else None for reply in sample.replies]
 
 
-def answer_given(reply: Reply) -> Answer | None:
+def answer_given(reply: Reply) -> AnswerWords | None:
     acceptable = sorted(filter(None, map(_as_answer, reply.references)), key=len, reverse=True)
     items = _items(_tokens(reply.response), acceptable)
     if not 0 < len({item for item in items if isinstance(item, tuple)}) < MANY:
@@ -78,13 +78,13 @@ def _tokens(text: str) -> list[str]:
     return [token for part in _BREAK.split(text) for token in (*words(part), _MARK)]
 
 
-def _as_answer(reference: str) -> Answer:
+def _as_answer(reference: str) -> AnswerWords:
     """A last `a` is no article: vitamin A is not any vitamin."""
     spelled = [token.replace("'", "") for token in _tokens(reference) if token != _MARK]
     return (*(word for word in spelled[:-1] if word not in ARTICLES), *spelled[-1:])
 
 
-def _items(tokens: Sequence[str], acceptable: Sequence[Answer]) -> list[Item]:
+def _items(tokens: Sequence[str], acceptable: Sequence[AnswerWords]) -> list[Item]:
     items: list[Item] = []
     at = 0
     while at < len(tokens):
@@ -94,7 +94,7 @@ def _items(tokens: Sequence[str], acceptable: Sequence[Answer]) -> list[Item]:
     return items
 
 
-def _end_of(answer: Answer, tokens: Sequence[str], start: int) -> int | None:
+def _end_of(answer: AnswerWords, tokens: Sequence[str], start: int) -> int | None:
     """Where the answer ends, if it starts here."""
     matched = 0
     for at in range(start, len(tokens)):

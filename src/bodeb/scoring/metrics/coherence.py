@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from bodeb.scoring.exchange import Exchange, tidy
+from bodeb.scoring.exchange import JudgedReply, tidy
 from bodeb.scoring.measurement import Measurement, Values, average
 from bodeb.scoring.metrics.failures import likeness_to_context, repetition
 from bodeb.scoring.options import ScoreOptions
@@ -32,11 +32,11 @@ YES_NO_MODEL = "google/flan-t5-base"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 Signals = dict[str, Values]
-Reader = Callable[[Sequence[Exchange], ScoreOptions], tuple[Signals, str]]
+Reader = Callable[[Sequence[JudgedReply], ScoreOptions], tuple[Signals, str]]
 """One network's signals, each with a value for every exchange, and the network's identity."""
 
 
-def likelihoods(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Signals, str]:
+def likelihoods(exchanges: Sequence[JudgedReply], options: ScoreOptions) -> tuple[Signals, str]:
     """From a language model, with the turns set as speech in a novel.
 
     `pmi` is (log p(reply | context) - log p(reply)) / sqrt(tokens). The plain sum favours long replies and the mean
@@ -59,11 +59,11 @@ def likelihoods(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[S
     return dict(zip(("pmi", "new_pmi", "surprise"), np.reshape(rows, (-1, 3)).T, strict=True)), model.identity
 
 
-def verdicts(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Signals, str]:
+def verdicts(exchanges: Sequence[JudgedReply], options: ScoreOptions) -> tuple[Signals, str]:
     """From an instruction-tuned model asked if the reply makes sense: its log-odds of yes, and its hidden states."""
     from bodeb.scoring.judges import YesNoModel
 
-    def question(exchange: Exchange) -> str:
+    def question(exchange: JudgedReply) -> str:
         last = len(exchange.turns) - 1
         turns = " ".join(f"{'AB'[(last - at) % 2]}: {turn}" for at, turn in enumerate(exchange.turns))
         return (
@@ -76,7 +76,7 @@ def verdicts(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Sign
     return {"sense": odds, "states": states}, model.identity
 
 
-def cosines(exchanges: Sequence[Exchange], options: ScoreOptions) -> tuple[Signals, str]:
+def cosines(exchanges: Sequence[JudgedReply], options: ScoreOptions) -> tuple[Signals, str]:
     """The mean of the reply's embedding cosines with the last turn and with the last few together."""
     from bodeb.scoring.networks import Encoder
 
@@ -97,10 +97,10 @@ def originality_of(reply: Reply) -> float:
 
 def signals_of(replies: Sequence[Reply], options: ScoreOptions) -> tuple[Signals, list[str]]:
     """Every signal, and the models behind them."""
-    exchanges = [Exchange.of(reply) for reply in replies]
+    exchanges = [JudgedReply.of(reply) for reply in replies]
     found = [read(exchanges, options) for read in (likelihoods, verdicts, cosines)]
     signals = {name: values for each, _ in found for name, values in each.items()}
-    for count in (Exchange.reuse, Exchange.recital, Exchange.repeats):
+    for count in (JudgedReply.reuse, JudgedReply.recital, JudgedReply.repeats):
         signals[count.__name__] = np.array([count(each) for each in exchanges])
     return signals, [model for _, model in found]
 
@@ -135,6 +135,6 @@ def originality(sample: Sample) -> Measurement:
 def signal_alone(sample: Sample, read: Reader, name: str) -> Measurement:
     values = np.full(len(sample.replies), math.nan)
     rows = [row for row, reply in enumerate(sample.replies) if reply.context]
-    signals, model = read([Exchange.of(sample.replies[row]) for row in rows], sample.options)
+    signals, model = read([JudgedReply.of(sample.replies[row]) for row in rows], sample.options)
     values[rows] = signals[name]
     return average(values, f"v={_SIGNALS_VERSION},model={model}")

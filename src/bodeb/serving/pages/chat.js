@@ -129,7 +129,7 @@ function resume(at) {
   choose(at);
   const reply = chosenReply(turns.at(-1));
   const asks = reply.asks.filter(({ from }) => from !== reply.text.length); // less one that came to nothing
-  reply.asks = [...asks, { ...asks[0], n: 1, abstain: false, from: reply.text.length }];
+  reply.asks = [...asks, { ...asks[0], n: 1, abstain: false, avoid: undefined, from: reply.text.length }];
   reply.ending = null;
   write([[reply]]);
 }

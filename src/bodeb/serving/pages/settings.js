@@ -43,7 +43,9 @@ function nextSeed(tries) {
   const earlier = tries.map(({ replies }) => replies[0].asks[0]);
   const typed = settings.seed.value && settings.seed.validity.valid ? Number(settings.seed.value) : null;
   if (!earlier.length) return { seed: typed ?? Math.floor(Math.random() * SEEDS) };
-  if (typed !== null && typed !== earlier.at(-1).seed) return { seed: typed };
+  if (typed !== null && typed !== earlier.at(-1).seed) {
+    return { seed: typed, avoid: earlier.find((ask) => ask.seed === typed)?.avoid };
+  }
   const seed = Math.max(...earlier.map((ask) => ask.seed)) + 1;
   if (typed !== null) {
     settings.seed.value = seed;

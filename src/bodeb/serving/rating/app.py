@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from bodeb.serving.listening import Listener
 from bodeb.serving.rating.plan import CRITERIA, Criterion, Showing, Verdict
-from bodeb.serving.rating.store import Store
+from bodeb.serving.rating.store import RatingStore
 from bodeb.serving.refusals import Refusal
 from bodeb.serving.web import create_app, read_body, refusal_response
 from bodeb.support.errors import BodebError
@@ -37,7 +37,7 @@ class _Visit(BaseModel):
     """In this rater's order. By default, the first with no answer."""
 
 
-class _Answer(_Visit):
+class _AnswerBody(_Visit):
     position: int = Field(ge=0)
     plan: str
     choices: dict[Criterion, Choice] = Field(min_length=len(CRITERIA))
@@ -55,7 +55,7 @@ def _showing_at(showings: list[Showing], position: int) -> Showing:
     return showings[position]
 
 
-def _task(store: Store, rater: str, position: int | None) -> dict[str, Any]:
+def _task(store: RatingStore, rater: str, position: int | None) -> dict[str, Any]:
     showings, answers = store.plan.showings(rater), store.answers(rater)
     done = {answer.pair for answer in answers}
     if position is None:
@@ -82,7 +82,7 @@ def _task(store: Store, rater: str, position: int | None) -> dict[str, Any]:
     }
 
 
-def _record(store: Store, answer: _Answer) -> dict[str, Any]:
+def _record(store: RatingStore, answer: _AnswerBody) -> dict[str, Any]:
     if answer.plan != store.plan.fingerprint:
         raise Refusal(409, "The server now holds other replies. Reload the page.", "other_plan")
     showing = _showing_at(store.plan.showings(answer.rater), answer.position)
@@ -91,7 +91,7 @@ def _record(store: Store, answer: _Answer) -> dict[str, Any]:
     return _task(store, answer.rater, None)
 
 
-def rating_app(store: Store, listener: Listener) -> FastAPI:
+def rating_app(store: RatingStore, listener: Listener) -> FastAPI:
     app = create_app(listener, "rate.html")
 
     @app.exception_handler(BodebError)
@@ -113,6 +113,6 @@ def rating_app(store: Store, listener: Listener) -> FastAPI:
     @app.post("/api/answer")
     async def answer(request: Request) -> Any:
         """Answers with the next task, and only once the verdicts are on the disk."""
-        return await run_in_threadpool(_record, store, await read_body(request, _Answer, _MOST_BYTES))
+        return await run_in_threadpool(_record, store, await read_body(request, _AnswerBody, _MOST_BYTES))
 
     return app

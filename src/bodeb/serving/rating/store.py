@@ -36,7 +36,7 @@ class Answer(NamedTuple):
     answered_at: str
 
 
-class Store:
+class RatingStore:
     """Each call has a connection of its own, so any thread or process may call."""
 
     def __init__(self, path: Path, plan: Plan | None = None) -> None:

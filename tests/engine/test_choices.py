@@ -119,7 +119,7 @@ def test_replies_already_shown_and_the_bot_s_own_turns_are_avoided():
 
 def test_a_code_from_the_context_is_copied_by_every_sibling():
     script = SCRIPT | {" is": {" K": 0.55, " pear": 0.45}, " K": {"7": 0.6, "9": 0.4}}
-    assert set(siblings(4, script, heard=ids(" is", " K", "7"))) == {"It is K7."}
+    assert set(siblings(4, script, heard=ids(".", " K", "7"))) == {"It is K7."}
 
 
 def test_a_script_with_no_spaces_has_choices_too():

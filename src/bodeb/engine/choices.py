@@ -105,7 +105,7 @@ class Chooser:
         repeats = self._repeats.sizes() if tokens else self._openings
         best, before = options[0], texts[tokens[-1]] if tokens else ""
         sure, looping = math.exp(best.log_p), repeats.get(best.token, 0) >= _LOOP
-        if sure > 0.5 and (*tokens[-1:], best.token) in self._quotable and not looping:
+        if sure > 0.5 and self._is_quoting(best.token) and not looping:
             return best
         if not self._profile.knows_answers:
             return self._among(self._without_repeats(options, repeats, lenient=False), small_talk=True)
@@ -123,6 +123,12 @@ class Chooser:
         return (
             self._among(content if best in content else [best, *content]) if share >= _CONTENT_SHARE else best
         )
+
+    def _is_quoting(self, token: int) -> bool:
+        """Whether the token goes on with a phrase from the context, or begins a name or a number that is there."""
+        tokens, first = self._row.tokens, self._profile.texts[token].strip()[:1]
+        named = (first.isupper() or first.isdigit()) and token in self._row.request.heard
+        return bool(tokens) and (named or (tokens[-1], token) in self._quotable)
 
     def _without_repeats(self, options: list[Option], repeats: dict[int, int], lenient: bool) -> list[Option]:
         each, free = (self._decoder.repeat_penalty / 4, 2) if lenient else (self._decoder.repeat_penalty, 0)

@@ -1,3 +1,4 @@
+import logging
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -10,6 +11,12 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BODEB_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def usual_log_level():
+    """The command line lowers it for the rest of its process, which would here be every later test."""
+    logging.getLogger("bodeb").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

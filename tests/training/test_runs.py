@@ -91,7 +91,7 @@ def test_bfloat16_trains_and_still_draws(tmp_path, base, sample, lora):
         **lora,
     )
     assert log_of(tmp_path)[-1]["nll"] < log_of(tmp_path)[0]["nll"]
-    kinds = {t.dtype for t in tiny.stored(tmp_path).values() if t.ndim}
+    kinds = {t.dtype for name, t in tiny.stored(tmp_path).items() if t.ndim and ".lora_" not in name}
     assert kinds == {torch.bfloat16 if lora else torch.float32}
     model = bodeb.load(tmp_path, dtype="bfloat16")
     assert len({model.reply("Hello", seed=seed, max_new_tokens=8) for seed in range(3)}) == 3

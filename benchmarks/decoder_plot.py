@@ -8,6 +8,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+CROWDED = {"0.5": (-12, 7), "no fading": (-22, -14), "no chance": (9, -6)}
+"""Where these labels go, in points from their marks, to keep clear of each other."""
+
 source, out = map(Path, sys.argv[1:])
 families = defaultdict(list)
 for name, row in json.loads(source.read_text()).items():
@@ -34,8 +37,9 @@ for (label, points), marker in zip(families.items(), "Xos^vDP.*", strict=False):
         **colour,
     )
     for note, *place in zip(notes, x, y, strict=True):
+        shift = CROWDED.get(note, (5, 3)) if label.startswith("Ours") else (5, 3)
         axes.annotate(
-            note * (note != label), place, (5, 3), textcoords="offset points", fontsize=7.5, color="#374151"
+            note * (note != label), place, shift, textcoords="offset points", fontsize=7.5, color="#374151"
         )
 axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 axes.set(xlabel="Replies that are right", ylabel="Different right answers among 8 replies", ylim=(0, None))

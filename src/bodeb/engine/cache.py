@@ -87,6 +87,11 @@ class BlockCache:
             self._let_go(table.blocks[index:])
             table.blocks[index:], table.filled = [block], (index + 1) * BLOCK
 
+    def unread_keys(self, line: Line) -> list[bytes]:
+        """Of the whole blocks that `reuse` looked for in vain."""
+        table = self.tables[line]
+        return table.keys[table.filled // BLOCK + 1 : (line.length - 1) // BLOCK + 1]
+
     def prepare(self, line: Line, tokens: int) -> None:
         """Give the line blocks of its own for its next tokens."""
         table = self.tables[line]

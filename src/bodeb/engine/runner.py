@@ -100,18 +100,20 @@ class BlockRunner:
     def _plan(self, lines: list[Line]) -> tuple[dict[Line, int], dict[Line, Line]]:
         """How many tokens each line reads, and the lines that need not, as another has the same content.
 
-        The shortest prompts come first, so that no one waits for another's long one.
+        The shortest prompts come first, so that no one waits for another's long one. A prompt whose next block is
+        being read for another waits a pass, and then finds it in the cache.
         """
         for line in lines:
             self.cache.reuse(line)
         counts: dict[Line, int] = {}
         twins: dict[Line, Line] = {}
         sources: dict[object, Line] = {}
-        room = self.piece
+        room, in_hand = self.piece, set[bytes]()
         for line in sorted(lines, key=self._unread):
             if (source := sources.setdefault(self.cache.content(line), line)) is not line:
                 twins[line] = source
-            elif line.tokens or room > 0:
+            elif line.tokens or (room > 0 and in_hand.isdisjoint(self.cache.unread_keys(line)[:1])):
+                in_hand.update(self.cache.unread_keys(line))
                 counts[line] = self._unread(line) if line.tokens else min(self._unread(line), room)
                 room -= 0 if line.tokens else counts[line]
                 self.cache.prepare(line, counts[line])

@@ -10,7 +10,9 @@ import pytest
 import bodeb
 from bodeb.cli.main import COMMANDS, _app
 from bodeb.models.methods import METHODS
+from bodeb.replying.likelihood import Likelihood
 from bodeb.replying.messages import Generated, Token, Uncertainty
+from bodeb.replying.prompting import PromptSettings
 from bodeb.scoring.catalog import METRICS
 from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.comparison.findings import Cell, System
@@ -20,7 +22,7 @@ from bodeb.studies.running import Study
 
 LINES = (Path(__file__).parent / "public.txt").read_text().splitlines()
 PROMISED = {name: rest.split() for name, _, rest in (line.partition(": ") for line in LINES)}
-RESULTS = (Scores, Comparison, System, Cell, Study, Generated, Token, Uncertainty)
+RESULTS = (Scores, Comparison, System, Cell, Study, Generated, Token, Uncertainty, Likelihood)
 
 
 def flags(command):
@@ -37,7 +39,7 @@ def parameters(function):
 
 def offered():
     found = {"bodeb": bodeb.__all__, "metrics": METRICS, "chat request": ChatRequest.model_fields}
-    found["methods"] = METHODS
+    found |= {"methods": METHODS, "prompt settings": PromptSettings.model_fields}
     found |= {f"bodeb {command}": flags(command) for command in COMMANDS}
     for owner, prefix in ((bodeb, "bodeb"), (bodeb.Model, "Model")):
         functions = inspect.getmembers(owner, inspect.isfunction)

@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Any
 from bodeb.support.errors import BodebError
 
 if TYPE_CHECKING:
-    from bodeb.api import calibrate, compare, convert, evaluate, export, generate, load, train
+    from bodeb.api import (
+        calibrate,
+        compare,
+        convert,
+        evaluate,
+        export,
+        generate,
+        load,
+        logits_processor,
+        train,
+    )
     from bodeb.replying.model import Model
     from bodeb.studies import study
 
@@ -20,6 +30,7 @@ __all__ = [
     "export",
     "generate",
     "load",
+    "logits_processor",
     "study",
     "train",
 ]

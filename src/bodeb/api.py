@@ -13,28 +13,22 @@ from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import as_replies
 from bodeb.scoring.reply import ReplyLayout
-from bodeb.support.errors import BodebError, did_you_mean
-from bodeb.support.settings import Settings
+from bodeb.support.settings import grouped
 from bodeb.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
+    from transformers import LogitsProcessor
+
     from bodeb.replying.model import Model
     from bodeb.scoring.comparison.comparison import Comparison
     from bodeb.scoring.evaluate import Scores
-
-
-def _grouped(values: dict[str, Any], *groups: type[Settings]) -> list[Any]:
-    known = [name for group in groups for name in group.model_fields]
-    for name in values.keys() - known:
-        raise BodebError(f"there is no setting {name!r}.{did_you_mean(name, known)}")
-    return [group.taken_from(values) for group in groups]
 
 
 def train(corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: Any) -> Path:
     """Train a model into the folder `out`, or resume doing so, and return the folder."""
     from bodeb.training.train import train as run
 
-    reading, training, bayes, baseline = _grouped(
+    reading, training, bayes, baseline = grouped(
         settings, CorpusOptions, TrainingSettings, BayesSettings, BaselineSettings
     )
     run(open_corpus(corpus, reading), Path(out), training, bayes, overwrite, baseline)
@@ -45,7 +39,7 @@ def convert(base: str | Path, out: str | Path, *, overwrite: bool = False, **set
     """Make a model Bayesian with no training, in the folder `out`, and return the folder."""
     from bodeb.training.conversion import convert_model
 
-    conversion, bayes = _grouped(settings, ConversionSettings, BayesSettings)
+    conversion, bayes = grouped(settings, ConversionSettings, BayesSettings)
     convert_model(str(base), Path(out), conversion, bayes, overwrite)
     return Path(out)
 
@@ -54,7 +48,7 @@ def calibrate(model: str | Path, corpus: Any, **settings: Any) -> dict[str, Any]
     """Choose a model folder's decoding on validation dialogues, store it there, and return every trial."""
     from bodeb.replying.calibration.calibrate import calibrate_model
 
-    reading, search, loading = _grouped(settings, CorpusOptions, CalibrationSettings, LoadingSettings)
+    reading, search, loading = grouped(settings, CorpusOptions, CalibrationSettings, LoadingSettings)
     return calibrate_model(Path(model), open_corpus(corpus, reading), search, loading)
 
 
@@ -63,20 +57,32 @@ def load(model: str | Path, **settings: Any) -> "Model":
     from bodeb.replying.loading import load_replier
     from bodeb.replying.model import Model
 
-    return Model(load_replier(model, *_grouped(settings, LoadingSettings)))
+    return Model(load_replier(model, *grouped(settings, LoadingSettings)))
 
 
 def generate(
     model: "Model | str | Path", corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: Any
 ) -> Path:
     """Write replies to a corpus's test contexts into the file `out`, or resume doing so, and return the file."""
+    from bodeb.replying.prompting import PromptSettings
     from bodeb.replying.replies_file import write_replies
 
-    reading, selection, decoding, loading = _grouped(
-        settings, CorpusOptions, ReplySelection, DecodingSettings, LoadingSettings
+    reading, selection, decoding, loading, prompting = grouped(
+        settings, CorpusOptions, ReplySelection, DecodingSettings, LoadingSettings, PromptSettings
     )
-    write_replies(model, open_corpus(corpus, reading), Path(out), selection, decoding, loading, overwrite)
+    write_replies(
+        model, open_corpus(corpus, reading), Path(out), selection, decoding, loading, overwrite, prompting
+    )
     return Path(out)
+
+
+def logits_processor(
+    model: Any, tokenizer: Any, *, variety: float = 0.5, seed: int | None = None
+) -> "LogitsProcessor":
+    """The default decoder, for the `generate` of a transformers model. Rows with the same prompt are siblings."""
+    from bodeb.replying.for_transformers import VariedDecoding
+
+    return VariedDecoding(model, tokenizer, variety, seed)
 
 
 def export(
@@ -85,7 +91,7 @@ def export(
     """Write the mean, or the draw with this seed, for other runtimes, and return the folder."""
     from bodeb.exporting.export import export_model
 
-    (writing,) = _grouped(settings, ExportSettings)
+    (writing,) = grouped(settings, ExportSettings)
     export_model(str(model), Path(out), writing, draw, overwrite)
     return Path(out)
 
@@ -94,7 +100,7 @@ def evaluate(replies: Any, metrics: Sequence[str] | None = None, **settings: Any
     """Score a file of replies, or a list of dicts with `context`, `response` and `reference`."""
     from bodeb.scoring.evaluate import evaluate as score
 
-    layout, options = _grouped(settings, ReplyLayout, ScoreOptions)
+    layout, options = grouped(settings, ReplyLayout, ScoreOptions)
     return score(as_replies(replies, layout), metrics, options)
 
 
@@ -105,4 +111,4 @@ def compare(
     from bodeb.scoring.comparison.comparing import compare as run
     from bodeb.scoring.comparison.findings import CompareOptions
 
-    return run(systems, metrics, *_grouped(settings, CompareOptions, ScoreOptions, ReplyLayout))
+    return run(systems, metrics, *grouped(settings, CompareOptions, ScoreOptions, ReplyLayout))

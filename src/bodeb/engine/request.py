@@ -1,5 +1,6 @@
 """What the engine is asked for, and the state of each reply from its arrival to its end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -9,6 +10,7 @@ from bodeb.engine.decoder import Decoder
 from bodeb.models.protocol import Line
 
 FinishReason = Literal["stop", "length"]
+Processor = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(eq=False)
@@ -26,6 +28,8 @@ class Request:
     """The prompt ends with the start of the reply, which may therefore end at once."""
     penalties: tuple[float, float] = (0.0, 0.0)
     """As `Prompt.penalties`."""
+    processors: tuple[Processor, ...] = ()
+    """They change the logits before the decoder sees them."""
     noise_seed: int | None = 0
     """None gives every draw noise of its own, and so a batch of its own."""
     fixed_draw: bool = False

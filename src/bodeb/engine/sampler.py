@@ -17,6 +17,7 @@ from torch import Tensor
 from bodeb.engine.choices import Chooser, Option
 from bodeb.engine.decoder import Decoder
 from bodeb.engine.guidance import Repeats, guided
+from bodeb.engine.processors import processed
 from bodeb.engine.profile import Profile
 from bodeb.engine.request import Odds, Row
 from bodeb.engine.vocabulary import Vocabulary
@@ -118,15 +119,22 @@ class Sampler:
     def _choose(self, rows: list[Row], decoder: Decoder, logits: Tensor, log_q: Tensor | None) -> None:
         states = [self._state(row, own) for row, own in zip(rows, logits, strict=True)]
         reported = any(row.request.alternatives is not None for row in rows)
+        steered = any(row.request.processors for row in rows)
         log_p = logits.log_softmax(1) if reported or decoder.is_guided or log_q is not None else logits
         # Barred first, or a barred token could be the only plausible one.
-        scores = logits.copy_(log_p) if decoder.is_guided else logits
+        scores = logits.copy_(log_p) if decoder.is_guided and not steered else logits
+        if steered:
+            scores = processed(rows, logits).log_softmax(1)
         for row, own in zip(rows, scores, strict=True):
             if any(row.request.penalties) and row.tokens:
                 used, times = self._tensor(row.tokens).unique(return_counts=True)
                 own[used] -= row.request.penalties[0] + row.request.penalties[1] * times
         if silent := [at for at, state in enumerate(states) if not state.has_spoken]:
-            scores[silent] = scores[silent].masked_fill_(self.vocabulary.unfit_to_open, -torch.inf)
+            fit = scores[silent].masked_fill_(self.vocabulary.unfit_to_open, -torch.inf)
+            # A processor may insist on a token that shows nothing.
+            scores[silent] = (
+                fit.where(fit.amax(1, keepdim=True).isfinite(), scores[silent]) if steered else fit
+            )
         offsets = self._tensor(
             [state.offsets[len(row.tokens)] for row, state in zip(rows, states, strict=True)]
         )

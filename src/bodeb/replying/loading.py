@@ -1,6 +1,7 @@
 """From a model's name or folder to a `Replier`."""
 
 import hashlib
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,26 @@ def load_replier(source: str | Path, loading: LoadingSettings, *, serving: bool 
     texts = renderer.token_texts()
     vocabulary = Vocabulary.of(texts, renderer.end_tokens(texts, ends), size, device)
     return Replier(Scheduler(runner, Sampler(vocabulary), baseline), renderer, card, limit, weights)
+
+
+def replier_beside(model: Any, tokenizer: Any) -> Replier:
+    """For a model that someone else has loaded, at its mean. It shares the weights, and changes nothing in `model`."""
+    if not (isinstance(model, torch.nn.Module) and hasattr(tokenizer, "backend_tokenizer")):
+        raise BodebError("give a causal language model and its tokenizer, as transformers loaded them.")
+    shared: dict[int, Any] = {id(each): torch.nn.Parameter(each.data, False) for each in model.parameters()}
+    stock: Any = deepcopy(model, shared).eval()
+    card = read_card(Path(stock.name_or_path)) if stock.name_or_path else None
+    renderer, limit = Renderer.of(tokenizer, card), pretrained.whole_window(stock.config)
+    card = card or ModelCard(
+        method="finetune", base=stock.name_or_path, rendering=renderer.style, context_limit=limit
+    )
+    network = Network(stock, limit)
+    memory = _cache_bytes(LoadingSettings(), network.device)
+    runner = BlockRunner(network, None, memory, limit) if network.packs else StockRunner(network, None)
+    texts, size = renderer.token_texts(), len(stock.get_output_embeddings().weight)
+    ends = renderer.end_tokens(texts, stock.generation_config.eos_token_id)
+    vocabulary = Vocabulary.of(texts, ends, size, network.device)
+    return Replier(Scheduler(runner, Sampler(vocabulary)), renderer, card, limit)
 
 
 def _fingerprint(stock: Any) -> str:

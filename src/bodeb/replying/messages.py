@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bodeb.engine.request import FinishReason
+from bodeb.engine.request import FinishReason, Processor
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Prompt:
     """Report each token's log-probability, and those of this many of the likeliest."""
     penalties: tuple[float, float] = (0.0, 0.0)
     """OpenAI's: nats taken from a token that the reply has used, once and for each use."""
+    processors: tuple[Processor, ...] = ()
     raw: str | Sequence[int] | None = None
     """Text, in which control tokens count, or ids. It is continued as it stands, in place of a rendering."""
     echo: bool = False
@@ -53,6 +54,11 @@ class Token:
     uncertainty: Uncertainty | None = None
     data: bytes = b""
     """With `logprob`: its own bytes, which may be part of a character."""
+
+    @property
+    def top_logprobs(self) -> list[tuple[str, float]]:
+        """`alternatives` as text, the likeliest first."""
+        return [(data.decode(errors="replace"), value) for data, value in self.alternatives]
 
     @property
     def doubt(self) -> float:

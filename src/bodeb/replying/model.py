@@ -1,20 +1,25 @@
 """The public face of a loaded model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
+from bodeb.corpus import CorpusOptions, open_corpus
 from bodeb.engine.settings import DecodingSettings
-from bodeb.replying.messages import Generated, Prompt
+from bodeb.replying.likelihood import Likelihood, corpus_perplexity, score_reply
+from bodeb.replying.messages import Generated
+from bodeb.replying.prompting import PromptSettings, Turns, prompt_of
 from bodeb.replying.replier import Replier
 from bodeb.support.errors import BodebError
-
-Turns = str | Sequence[str]
+from bodeb.support.settings import grouped
 
 
 class Model:
-    """Made by `bodeb.load`. `settings` are the decoding flags of `bodeb generate`, such as `seed` and `variety`.
+    """Made by `bodeb.load`. `settings` are the decoding flags of `bodeb generate`, such as `seed` and `variety`,
+    and `logits_processor`, `stop`, `avoid`, `logprobs`, `top_logprobs`, `presence_penalty` and `frequency_penalty`.
 
-    A context is the user's message, or all turns so far, oldest first. It is for one thread.
+    A context is the user's message, or all turns so far, oldest first: strings, or messages with a `role` and
+    `content`. It is for one thread.
     """
 
     def __init__(self, replier: Replier) -> None:
@@ -25,30 +30,43 @@ class Model:
 
     def replies(self, contexts: Iterable[Turns], *, system: str | None = None, **settings: Any) -> list[str]:
         """A reply to each context, computed in batches."""
-        if isinstance(contexts, str):
+        contexts = contexts if isinstance(contexts, str) else list(contexts)
+        if isinstance(contexts, str) or any(isinstance(each, dict) for each in contexts):
             raise BodebError("`replies` takes a list of contexts. For one, call `reply`.")
-        prompts = [Prompt(_checked(context), system) for context in contexts]
-        return [each.text for each in self._replier.generate(prompts, DecodingSettings(**settings))]
+        prompting, decoding = _for_text(settings)
+        prompts = [prompting.applied_to(prompt_of(context, system)) for context in contexts]
+        return [each.text for each in self._replier.generate(prompts, decoding)]
 
     def answers(
         self, context: Turns, draws: int = 1, *, system: str | None = None, **settings: Any
     ) -> list[Generated]:
         """`draws` replies to one context, each with its tokens and how unsure the model is of them."""
-        prompts = [Prompt(_checked(context), system, range(draws))] if draws > 0 else []
-        return list(self._replier.generate(prompts, DecodingSettings(**{"uncertainty": True, **settings})))
+        prompting, decoding = grouped({"uncertainty": True, **settings}, PromptSettings, DecodingSettings)
+        prompt = replace(prompting.applied_to(prompt_of(context, system)), draws=range(draws))
+        return list(self._replier.generate([prompt] if draws > 0 else [], decoding))
 
     def stream(self, context: Turns, *, system: str | None = None, **settings: Any) -> Iterator[str]:
         """The same text as `reply`, in pieces as it is written."""
-        return self._replier.stream(Prompt(_checked(context), system), DecodingSettings(**settings))
+        prompting, decoding = _for_text(settings)
+        return self._replier.stream(prompting.applied_to(prompt_of(context, system)), decoding)
+
+    def score(self, context: Turns, reply: str, *, system: str | None = None) -> Likelihood:
+        """How likely the model finds this reply: its `logprob`, `perplexity` and `tokens`."""
+        return score_reply(self._replier, prompt_of(context, system), reply)
+
+    def perplexity(
+        self, corpus: Any, *, split: str | None = None, limit: int | None = None, **settings: Any
+    ) -> float:
+        """Over the tokens of the replies that `generate` would answer. `settings` say how to read the corpus."""
+        (reading,) = grouped(settings, CorpusOptions)
+        return corpus_perplexity(self._replier, open_corpus(corpus, reading), split, limit)
 
 
-def _checked(context: Turns) -> list[str]:
-    turns = [context] if isinstance(context, str) else list(context)
-    if not turns or not all(isinstance(turn, str) for turn in turns):
-        raise BodebError(
-            "a context is a string, or a list of one or more strings with the oldest turn first."
-        )
-    return turns
+def _for_text(settings: dict[str, Any]) -> tuple[PromptSettings, DecodingSettings]:
+    prompting, decoding = grouped(settings, PromptSettings, DecodingSettings)
+    if prompting.logprobs:
+        raise BodebError("logprobs: this call returns only text. Call `answers`, and read its `tokens`.")
+    return prompting, decoding
 
 
 def replier_of(model: Model) -> Replier:

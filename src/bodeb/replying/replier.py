@@ -114,6 +114,7 @@ class Replier:
             # Plain decoding gives a raw prompt exactly the model's own text, as a harness expects.
             continues=bool(prompt.begun.strip()) or (prompt.raw is not None and not decoder.is_guided),
             penalties=prompt.penalties,
+            processors=prompt.processors,
             noise_seed=None if settings.independent else self.noise_seed(settings),
             fixed_draw=fixed is not None,
             lasting=fixed is not None or settings.independent or one_row,

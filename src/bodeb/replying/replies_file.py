@@ -21,6 +21,7 @@ from bodeb.models.rendering import Renderer
 from bodeb.replying.loading import load_replier
 from bodeb.replying.messages import Generated, Prompt, Uncertainty
 from bodeb.replying.model import Model, replier_of
+from bodeb.replying.prompting import PromptSettings
 from bodeb.replying.replier import Replier
 from bodeb.support.errors import BodebError
 from bodeb.support.files import exclusive, writing
@@ -95,6 +96,18 @@ def _record(
             else {}
         ),
         **(_uncertainty(generated) if generated.uncertainty else {}),
+        **(_logprobs(generated) if prompt.logprobs is not None else {}),
+    }
+
+
+def _logprobs(generated: Generated) -> dict[str, Any]:
+    tokens = [token for token in generated.tokens if token.logprob is not None]
+    return {
+        "logprob": sum(token.logprob or 0.0 for token in tokens) if tokens else None,
+        "logprobs": [
+            {"text": token.text, "logprob": token.logprob, "top_logprobs": token.top_logprobs}
+            for token in tokens
+        ],
     }
 
 
@@ -158,12 +171,19 @@ def write_replies(
     decoding: DecodingSettings,
     loading: LoadingSettings,
     overwrite: bool = False,
+    prompting: PromptSettings | None = None,
 ) -> int:
     """Returns the number of replies in the file."""
     if out.is_dir():
         raise BodebError(f"{out}: this is a folder. Give --out a file, such as {out / 'replies.jsonl'}.")
     if out.resolve() == Path(corpus.name).resolve():
         raise BodebError(f"{out}: this is the corpus. Choose another --out.")
+    prompting = prompting or PromptSettings()
+    if prompting.logits_processor and out.exists() and out.stat().st_size and not overwrite:
+        raise BodebError(
+            f"{out} exists, and there is no telling whether the same logits processors wrote it. Choose another "
+            "file, or pass overwrite=True."
+        )
     if "split" not in selection.model_fields_set:
         known = replier_of(model).card if isinstance(model, Model) else read_card(Path(model))
         split = corpus.unseen_by(known.corpus_fingerprint if known else "")
@@ -175,24 +195,24 @@ def write_replies(
     replier = replier_of(model) if isinstance(model, Model) else load_replier(model, own_device)
     card, decoder = replier.card, choose_decoder(decoding, replier.card)
     noisy = decoder.noise and replier.scheduler.runner.is_random and decoding.fixed_draw is None
-    if selection.draws > 1 and not (decoder.temperature or noisy):
+    if selection.draws > 1 and not (decoder.temperature or noisy or prompting.logits_processor):
         log.warning("with no weight noise and no --temperature, every draw gives the same reply.")
     personas = [
         (context.system or None) if selection.system is None else selection.system for context in contexts
     ]
     prompts = [
-        Prompt(context.turns, replier.persona(system), range(selection.draws))
+        prompting.applied_to(Prompt(context.turns, replier.persona(system), range(selection.draws)))
         for context, system in zip(contexts, personas, strict=True)
     ]
     work = [(*pair, draw) for pair in zip(contexts, prompts, strict=True) for draw in range(selection.draws)]
     named = (card, corpus, selection, loading)
-    run = _run_name(*named, decoding, decoder, replier.weights)
+    run = _run_name(*named, decoding, decoder, replier.weights, *prompting.identity())
     first_decoder = choose_decoder(decoding, card, as_in_format_1=True)
     if decoding.max_new_tokens == Decoder.longest:  # which was the default, and so went unnamed
         earlier = _run_name(*named, decoding.model_copy(update={"max_new_tokens": None}), first_decoder)
     else:
         earlier = _run_name(*named, decoding, first_decoder)
-    if out.exists() and not overwrite and _begun_by(out, earlier):
+    if out.exists() and not overwrite and not prompting.identity() and _begun_by(out, earlier):
         # The first release began it, so it goes on with that one's decoder and rendering.
         run, decoder, replier = earlier, first_decoder, copy(replier)
         if replier.renderer.version > 1:

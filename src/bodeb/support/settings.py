@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from bodeb.support.errors import BodebError
+from bodeb.support.errors import BodebError, did_you_mean
 
 # In no group, since groups are stored with a model, and a model must not be able to vouch for itself.
 TRUST_FLAG, TRUST_VARIABLE = "--trust-remote-code", "BODEB_TRUST_REMOTE_CODE"
@@ -36,3 +36,11 @@ class Settings(BaseModel):
     def taken_from(cls, values: Mapping[str, Any]) -> Self:
         """From those of the values that are this group's."""
         return cls(**{name: value for name, value in values.items() if name in cls.model_fields})
+
+
+def grouped(values: Mapping[str, Any], *groups: type[Settings]) -> list[Any]:
+    """Keyword arguments, as one of each group. Any that is in no group is an error."""
+    known = [name for group in groups for name in group.model_fields]
+    for name in values.keys() - known:
+        raise BodebError(f"there is no setting {name!r}.{did_you_mean(name, known)}")
+    return [group.taken_from(values) for group in groups]

@@ -4,20 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-_TEXT_PARTS = ("text", "input_text", "output_text")
-
-
-def _joined_parts(content: Any) -> Any:
-    if not isinstance(content, list):
-        return content
-    for part in content:
-        if not (
-            isinstance(part, dict) and part.get("type") in _TEXT_PARTS and isinstance(part.get("text"), str)
-        ):
-            raise ValueError(
-                'this model reads text only, so each part must be {"type": "text", "text": "..."}'
-            )
-    return "\n".join(part["text"] for part in content)
+from bodeb.replying.prompting import joined_parts
 
 
 def _listed(stop: Any) -> Any:
@@ -39,7 +26,7 @@ class _Strict(BaseModel):
 
 class Message(_Strict):
     role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[str, BeforeValidator(_joined_parts)]
+    content: Annotated[str, BeforeValidator(joined_parts)]
 
 
 class StreamOptions(_Strict):

@@ -3,12 +3,12 @@
 import secrets
 from dataclasses import replace
 from difflib import get_close_matches
-from itertools import groupby
 from typing import Any
 
 from bodeb.engine.decoder import overruling
 from bodeb.engine.settings import DecodingSettings
 from bodeb.replying.messages import Prompt
+from bodeb.replying.prompting import prompt_of_messages
 from bodeb.serving.chat.bodies import AnyRequest, ChatRequest, Message, ResponsesRequest, TextRequest
 from bodeb.serving.refusals import Refusal
 from bodeb.serving.settings import Limits
@@ -95,15 +95,11 @@ def _prompts(request: AnyRequest, limits: Limits) -> list[Prompt]:
 
 
 def _conversation(field: str, messages: list[Message], limits: Limits) -> Prompt:
-    """Models expect speakers to alternate, so a run of messages is one turn. The assistant's last is continued."""
     _check_limit(field, len(messages), limits.max_messages)
-    spoken = [message for message in messages if message.role in ("user", "assistant")]
-    systems = [message.content for message in messages if message.role in ("system", "developer")]
-    if not any(message.role == "user" for message in spoken):
-        raise Refusal(400, f"{field}: there must be a turn of the user's.", "invalid_value", field)
-    turns = ["\n".join(each.content for each in run) for _, run in groupby(spoken, lambda each: each.role)]
-    begun = turns.pop() if spoken[-1].role == "assistant" else ""
-    return Prompt(turns, "\n".join(systems) if systems else None, begun=begun, in_chat=True)
+    try:
+        return prompt_of_messages([(message.role, message.content) for message in messages])
+    except BodebError as error:
+        raise Refusal(400, f"{field}: {error}", "invalid_value", field) from None
 
 
 def _settings(request: AnyRequest, defaults: DecodingSettings, limits: Limits) -> DecodingSettings:

@@ -1,6 +1,7 @@
 """What is read again, what is shared, and what happens when memory or a request fails."""
 
 import logging
+import os
 import random
 
 import pytest
@@ -65,6 +66,16 @@ def test_a_seed_gives_the_same_reply_cold_warm_and_under_load(roomy, settings):
     neighbour = replier.submit(Prompt(TURNS[:3], PERSONA), DecodingSettings(noise=3, max_new_tokens=3))
     assert texts(replier, prompts, settings) == cold
     replier.cancel(neighbour)
+
+
+def test_prompts_that_arrive_together_read_their_shared_opening_once(roomy):
+    replier, passes = watched(roomy)
+    prompts = [Prompt([turn], PERSONA) for turn in TURNS[:6]]
+    ids = [replier.encode(prompt, 6)[0] for prompt in prompts]
+    shared = len(os.path.commonprefix(ids)) // BLOCK * BLOCK
+    assert texts(replier, prompts) == [texts(watched(roomy)[0], [prompt])[0] for prompt in prompts]
+    assert shared >= 2 * BLOCK
+    assert sum(passes) <= sum(map(len, ids)) - 5 * shared + 6 * 5
 
 
 def test_siblings_at_the_mean_read_their_prompt_once_and_draws_each_read_it(roomy):

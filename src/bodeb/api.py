@@ -12,7 +12,7 @@ from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import as_replies
-from bodeb.scoring.reply import ReplyLayout
+from bodeb.scoring.reply import ListedLayout, lists_apart
 from bodeb.support.settings import grouped
 from bodeb.training.settings import TrainingSettings
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from transformers import LogitsProcessor
 
     from bodeb.replying.model import Model
+    from bodeb.scoring.choosing import Wishes
     from bodeb.scoring.comparison.comparison import Comparison
     from bodeb.scoring.evaluate import Scores
 
@@ -96,19 +97,19 @@ def export(
     return Path(out)
 
 
-def evaluate(replies: Any, metrics: Sequence[str] | None = None, **settings: Any) -> "Scores":
+def evaluate(replies: Any, metrics: "Wishes" = None, **settings: Any) -> "Scores":
     """Score a file of replies, or a list of dicts with `context`, `response` and `reference`."""
     from bodeb.scoring.evaluate import evaluate as score
 
-    layout, options = grouped(settings, ReplyLayout, ScoreOptions)
+    layout, options = grouped(lists_apart(settings), ListedLayout, ScoreOptions)
     return score(as_replies(replies, layout), metrics, options)
 
 
 def compare(
-    systems: Mapping[str, Any] | Sequence[str | Path], metrics: Sequence[str] | None = None, **settings: Any
+    systems: Mapping[str, Any] | Sequence[str | Path], metrics: "Wishes" = None, **settings: Any
 ) -> "Comparison":
     """Compare files of replies, or a dict from each system's name to its file or list of replies."""
     from bodeb.scoring.comparison.comparing import compare as run
     from bodeb.scoring.comparison.findings import CompareOptions
 
-    return run(systems, metrics, *grouped(settings, CompareOptions, ScoreOptions, ReplyLayout))
+    return run(systems, metrics, *grouped(lists_apart(settings), CompareOptions, ScoreOptions, ListedLayout))

@@ -9,14 +9,15 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from bodeb.scoring.catalog import format_score
-from bodeb.scoring.comparison import comparing
+from bodeb.scoring.catalog import Metric
+from bodeb.scoring.comparison import comparing, tables
 from bodeb.scoring.comparison.comparison import Comparison, format_of
 from bodeb.scoring.comparison.findings import Cell, CompareOptions
-from bodeb.scoring.comparison.tables import caption, heading, replies_csv
+from bodeb.scoring.comparison.tables import heading, replies_csv
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.outputs import check_output
 from bodeb.scoring.reply import ReplyLayout
+from bodeb.support.errors import BodebError
 from bodeb.support.files import write_text
 from bodeb.support.terminal import log, printable, stdout
 
@@ -31,6 +32,8 @@ def compare(
     format: Literal["table", "markdown", "latex", "csv", "json"] = "table",
     as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
     side_by_side: Path | None = None,
+    caption: str | None = None,
+    label: str | None = None,
     options: Annotated[CompareOptions | None, Parameter(name="*", group="Comparing")] = None,
     layout: Annotated[ReplyLayout | None, Parameter(name="*", group="Reading")] = None,
     scoring: Annotated[ScoreOptions | None, Parameter(name="*", group="Scoring")] = None,
@@ -54,27 +57,33 @@ def compare(
         The same as `--format json`.
     side_by_side
         Write every system's reply to every context to this CSV file.
+    caption
+        For LaTeX: text to open the caption with.
+    label
+        For LaTeX: the table's label, such as `tab:main`.
     """
     layout = layout or ReplyLayout()
     for target in [*(out or []), *filter(None, [side_by_side])]:
         check_output(target, [*files, *layout.side_files])
-    for target in out or []:
-        format_of(target)
+    formats = ["json" if as_json else format, *map(format_of, out or [])]
+    if (caption or label) and "latex" not in formats:
+        raise BodebError("--caption and --label are for LaTeX. Add --format latex, or --out table.tex.")
+    titles = {"latex": {"caption": caption, "label": label}}
     comparison = comparing.compare(comparing.named_files(files, names), metrics, options, scoring, layout)
 
     for target in out or []:
-        comparison.save(target)
+        comparison.save(target, **titles.get(format_of(target), {}))
         log.info(f"Wrote {target}")
     if side_by_side:
         write_text(side_by_side, replies_csv(comparison))
         log.info(f"Wrote {side_by_side}")
     format = "json" if as_json else format
     if format != "table":
-        print(comparison.render(format), end="")
+        print(comparison.render(format, **titles.get(format, {})), end="")
         return
     for table in _tables(comparison):
         stdout.print(table)
-    stdout.print(printable(caption(comparison)), style="dim")
+    stdout.print(printable(tables.caption(comparison)), style="dim")
 
 
 def _tables(comparison: Comparison) -> Iterator[Table]:
@@ -87,14 +96,17 @@ def _tables(comparison: Comparison) -> Iterator[Table]:
         for system in some:
             title = Text(printable(system.name), style="italic not bold" if system.is_control else "")
             table.add_column(title, justify="right", overflow="fold", max_width=_COLUMN_WIDTH - 2)
-        for metric in comparison.defined_metrics:
-            table.add_row(heading(metric), *(_cell(metric, system.scores[metric]) for system in some))
+        for name in comparison.defined_metrics:
+            metric = comparison.catalog[name]
+            table.add_row(
+                Text(printable(heading(metric))), *(_cell(metric, system.scores[name]) for system in some)
+            )
         yield table
 
 
-def _cell(metric: str, cell: Cell) -> Text:
+def _cell(metric: Metric, cell: Cell) -> Text:
     return Text.assemble(
-        (format_score(metric, cell.value), "bold" if cell.best else ""),
+        (metric.format(cell.value), "bold" if cell.best else ""),
         "*" if cell.significant else " ",
-        ("" if cell.margin is None else f"±{format_score(metric, cell.margin)}", "dim"),
+        ("" if cell.margin is None else f"±{metric.format(cell.margin)}", "dim"),
     )

@@ -6,7 +6,6 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
-from bodeb.scoring.catalog import format_score
 from bodeb.support.terminal import printable, stdout
 
 _SHOWN = 8
@@ -37,7 +36,9 @@ def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
         replies.add_row(printable(row[0].context[-1]), *(printable(reply.response) for reply in row))
     scores = Table("", *METRICS, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for system in systems:
-        scores.add_row(system.name, *(format_score(name, system.scores[name].value) for name in METRICS))
+        scores.add_row(
+            system.name, *(comparison.catalog[name].format(system.scores[name].value) for name in METRICS)
+        )
     stdout.print(replies, scores)
     stdout.print(
         "Bayesian is the paper's decoding, with twice its noise. Varied is the default, before calibration. "

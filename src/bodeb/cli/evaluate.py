@@ -8,7 +8,6 @@ from cyclopts import Parameter
 from rich import box
 from rich.table import Table
 
-from bodeb.scoring.catalog import METRICS, format_score
 from bodeb.scoring.evaluate import Scores
 from bodeb.scoring.evaluate import evaluate as score
 from bodeb.scoring.options import ScoreOptions
@@ -38,7 +37,7 @@ def evaluate(
     metrics
         Names with commas between, such as `dist2,coherence`, or a set. `words` is every metric that needs no
         model. `default` adds `coherence` and others that download models on first use. `all` adds the
-        signals behind `coherence`.
+        signals behind `coherence`. Any other name is a numeric field of the replies.
     as_json
         Print JSON instead of a table.
     per_reply
@@ -51,8 +50,9 @@ def evaluate(
     if per_reply:
         write_text(per_reply, "".join(json.dumps(row) + "\n" for row in scores.per_reply))
     if as_json:
-        fields = {"metrics": scores.metrics, "signature": scores.signature}
-        print(json.dumps(fields | {"replies": scores.count, "left_out": scores.left_out}, indent=2))
+        fields: dict[str, object] = {"metrics": scores.metrics, "signature": scores.signature}
+        fields |= {"replies": scores.count, "left_out": scores.left_out}
+        print(json.dumps(fields | {"undefined": scores.undefined}, indent=2))
     else:
         stdout.print(_table(scores))
         stdout.print(printable(scores.signature), soft_wrap=True, style="dim")
@@ -64,11 +64,11 @@ def _table(scores: Scores) -> Table:
     table.add_column("Score", justify="right", no_wrap=True)
     table.add_column(f"Over {scores.count:,} {'reply' if scores.count == 1 else 'replies'}", style="dim")
     for name, value in scores.metrics.items():
-        metric = METRICS[name]
+        metric = scores.catalog[name]
         note = metric.meaning
         if value is None:
-            note = f"undefined: needs {metric.needs or 'more text'}"
+            note = f"undefined: needs {metric.needs or ('numbers' if metric.is_own else 'more text')}"
         elif name in scores.left_out:
             note += f" ({scores.left_out[name]:,} left out)"
-        table.add_row(name, format_score(name, value), note)
+        table.add_row(printable(name), metric.format(value), note)
     return table

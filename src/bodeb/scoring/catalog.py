@@ -1,6 +1,6 @@
 """The table of metrics. A new one is a function in `metrics/` and a line here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -9,6 +9,7 @@ from bodeb.scoring.measurement import Measurement
 from bodeb.scoring.metrics import (
     answers,
     coherence,
+    confidence,
     copying,
     distinct,
     entailment,
@@ -20,9 +21,10 @@ from bodeb.scoring.metrics import (
     variety,
 )
 from bodeb.scoring.sample import Sample
-from bodeb.support.errors import BodebError, did_you_mean
 
-Needs = Literal["contexts", "references", "draws", "earlier replies", "finish reasons", "corpus"]
+Needs = Literal[
+    "contexts", "references", "draws", "earlier replies", "finish reasons", "corpus", "confidences"
+]
 
 
 @dataclass(frozen=True)
@@ -37,15 +39,22 @@ class Metric:
     by_default: bool = True
     bounds: tuple[float, float] = (0, 1)
     digits: int = 3
+    is_own: bool = False
+    """The user's function or field."""
+    is_named: bool = True
+    """False for one that was chosen only as part of a set."""
+
+    def format(self, value: float | None) -> str:
+        return "-" if value is None else f"{value:z.{self.digits}f}"
 
 
 _POSITIVE = (0, float("inf"))
-_ANY = (-float("inf"), float("inf"))
+ANY = (-float("inf"), float("inf"))
 
 
 def _signal(label: str, meaning: str, read: coherence.Reader) -> Metric:
     measure = partial(coherence.signal_alone, read=read, name=label.lower())
-    return Metric(label, meaning, measure, needs="contexts", uses_model=True, by_default=False, bounds=_ANY)
+    return Metric(label, meaning, measure, needs="contexts", uses_model=True, by_default=False, bounds=ANY)
 
 
 # fmt: off
@@ -59,7 +68,7 @@ METRICS = {
     "mtld": Metric("MTLD", "words before repetition sets in", lexical.mtld, bounds=_POSITIVE, digits=1),
     "hdd": Metric("HD-D", "distinct share of 42 random words", lexical.hdd),
     "ue": Metric("UE", "entailment less contradiction of the context", entailment.ue,
-                 needs="contexts", uses_model=True, bounds=_ANY),
+                 needs="contexts", uses_model=True, bounds=ANY),
     "bleu2": Metric("BLEU-2", "precision against the references", overlap.bleu2, needs="references"),
     "rouge2": Metric("ROUGE-2", "word-pair F1 with the closest reference", overlap.rouge2,
                      needs="references"),
@@ -67,6 +76,10 @@ METRICS = {
                    bounds=_POSITIVE),
     "accuracy": Metric("Accuracy", "replies that give an answer listed in the references", answers.accuracy,
                        needs="references"),
+    "auroc": Metric("AUROC", "how well confidence ranks right replies above wrong ones", confidence.auroc,
+                    needs="confidences"),
+    "ece": Metric("ECE", "gap between confidence and accuracy", confidence.ece, "low", "confidences"),
+    "brier": Metric("Brier", "squared error of confidence", confidence.brier, "low", "confidences"),
     "length": Metric("Words", "mean words a reply", failures.length, None, bounds=_POSITIVE, digits=1),
     "loops": Metric("Loops", "replies that repeat themselves", failures.loops, "low"),
     "echoes": Metric("Echoes", "replies that repeat a turn of the context", failures.echoes, "low",
@@ -96,48 +109,8 @@ METRICS = {
     "similarity": _signal("Similarity", "embedding cosine with the last turns", coherence.cosines),
     "reference_similarity": Metric("Reference similarity", "embedding cosine with the closest reference",
                                    meaning.reference_similarity, needs="references", uses_model=True,
-                                   by_default=False, bounds=_ANY),
+                                   by_default=False, bounds=ANY),
     "originality": Metric("Originality", "freedom from loops and echoes", coherence.originality,
                           needs="contexts", by_default=False),
 }
 # fmt: on
-
-
-_SETS: dict[str, Callable[[Metric], bool]] = {
-    "default": lambda metric: metric.by_default,
-    "words": lambda metric: metric.by_default and not metric.uses_model,
-    "all": lambda metric: True,
-}
-
-
-def choose_metrics(
-    requested: Sequence[str] | None, *, has_draws: Callable[[], bool], has_corpus: bool
-) -> list[str]:
-    """Names from a list or comma-separated text. A set leaves out what needs absent draws or an absent corpus."""
-    requested = "default" if requested is None else requested
-    listed = requested if isinstance(requested, str) else ",".join(requested)
-    spellings = {_plain(name): name for name in METRICS}
-    chosen = []
-    for name in listed.replace(",", " ").split() or [""]:
-        if belongs := _SETS.get(_plain(name)):
-            absent = {"draws": not has_draws(), "corpus": not has_corpus}
-            chosen += [
-                key for key, each in METRICS.items() if belongs(each) and not absent.get(each.needs or "")
-            ]
-        elif _plain(name) in spellings:
-            chosen.append(spellings[_plain(name)])
-        else:
-            guess = did_you_mean(name, [*METRICS, *_SETS])
-            raise BodebError(
-                f"There is no metric {name!r}.{guess} Choose among {', '.join(METRICS)}, "
-                f"or the sets {', '.join(_SETS)}."
-            )
-    return list(dict.fromkeys(chosen))
-
-
-def _plain(name: str) -> str:
-    return name.lower().replace("-", "").replace("_", "")
-
-
-def format_score(name: str, value: float | None) -> str:
-    return "-" if value is None else f"{value:z.{METRICS[name].digits}f}"

@@ -1,18 +1,20 @@
 """Score one system's replies."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 
 import numpy as np
 
-from bodeb.scoring.catalog import METRICS, choose_metrics
+from bodeb.scoring.catalog import METRICS, Metric
+from bodeb.scoring.choosing import Wishes, choose_metrics, warn_of_idle_options, why_undefined
 from bodeb.scoring.measurement import Measurement, average, defined
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import Replies, as_replies
 from bodeb.scoring.sample import Sample
+from bodeb.support.terminal import log
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,9 @@ class Scores:
     """How many replies were scored."""
     left_out: dict[str, int]
     """For each average that some replies have no value for, how many."""
+    undefined: dict[str, str]
+    """For each metric that is None, why."""
+    catalog: Mapping[str, Metric] = field(repr=False, compare=False)
     _measurements: Mapping[str, Measurement] = field(repr=False, compare=False)
 
     @cached_property
@@ -34,38 +39,46 @@ class Scores:
         return [dict(zip(self.metrics, map(defined, row), strict=True)) for row in zip(*columns, strict=True)]
 
 
-def evaluate(
-    replies: Replies, metrics: Sequence[str] | None = None, options: ScoreOptions | None = None
-) -> Scores:
+def evaluate(replies: Replies, metrics: Wishes = None, options: ScoreOptions | None = None) -> Scores:
     """Score a file of replies, or a list of dicts with `context`, `response` and `reference`.
 
-    `metrics` holds names, or the sets `words` (all that need no model), `default` and `all`.
+    `metrics` holds names, or the sets `words` (all that need no model), `default` and `all`, or fields and functions.
     """
     options = options or ScoreOptions()
     rows = as_replies(replies)
     sample = Sample(rows, options)
-    names = choose_metrics(metrics, has_draws=sample.has_draws, has_corpus=options.train_corpus is not None)
-    measurements = measure(sample, names)
-    everything = np.arange(len(rows))
+    chosen = choose_metrics(
+        metrics, rows, has_draws=sample.has_draws(), has_corpus=bool(options.train_corpus)
+    )
+    warn_of_idle_options(options, chosen)
+    measurements = measure(sample, chosen, chosen)
+    values = {name: defined(each.on(np.arange(len(rows)))) for name, each in measurements.items()}
+    undefined = {name: why_undefined(chosen[name]) for name, value in values.items() if value is None}
+    for name in (name for name in undefined if chosen[name].is_named):
+        log.warning(f"{name} cannot be computed: {undefined[name]}.")
     gaps = {name: int(np.isnan(m.each).sum()) for name, m in measurements.items() if m.each is not None}
     return Scores(
-        metrics={name: defined(each.on(everything)) for name, each in measurements.items()},
+        metrics=values,
         signature=signature(measurements, len(rows)),
         count=len(rows),
         left_out={name: count for name, count in gaps.items() if 0 < count < len(rows)},
+        undefined=undefined,
+        catalog=chosen,
         _measurements=measurements,
     )
 
 
-def measure(sample: Sample, names: Sequence[str]) -> dict[str, Measurement]:
+def measure(
+    sample: Sample, names: Collection[str], catalog: Mapping[str, Metric] = METRICS
+) -> dict[str, Measurement]:
     has_contexts = any(reply.context for reply in sample.replies)
     found = {}
     # Those with no model go first, so that a mistake in their settings is not met after minutes of work.
-    for name in sorted(names, key=lambda name: METRICS[name].uses_model):
-        if METRICS[name].needs in ("contexts", "draws") and not has_contexts:
+    for name in sorted(names, key=lambda name: catalog[name].uses_model):
+        if catalog[name].needs in ("contexts", "draws") and not has_contexts:
             found[name] = average([math.nan] * len(sample.replies), "contexts=none")
         else:
-            found[name] = METRICS[name].measure(sample)
+            found[name] = catalog[name].measure(sample)
     return {name: found[name] for name in names}
 
 

@@ -75,14 +75,20 @@ class RecordReader:
             for role in ("dialogue_id", "finish_reason", "system")
         }
         used = {key for found in keys.values() for key in found}
-        references = (each for value in values["reference"] for each in _listed(value))
         return Reply(
             context=tuple(turn for value in values["context"] for turn in self.turns(value, place)),
             response=_text(values["response"][0], place, "reply"),
-            references=tuple(filter(None, (_text(each, place, "reference") for each in references))),
+            references=tuple(each for value in values["reference"] for each in self.references(value, place)),
             extra={key: value for key, value in record.items() if key not in used},
             **labels,
         )
+
+    def idle_columns(self) -> list[str]:
+        """Those that were named, where no record has had columns."""
+        return [] if self._known_shapes else [role for role, given in self._given.items() if given]
+
+    def references(self, given: Any, place: str) -> list[str]:
+        return list(filter(None, (_text(each, place, "reference") for each in _listed(given))))
 
     def turns(self, context: Any, place: str) -> list[str]:
         items = _listed(context)

@@ -15,7 +15,7 @@ from bodeb.corpus.reading import describe_place
 from bodeb.corpus.spreadsheets import is_parquet, is_workbook
 from bodeb.corpus.table import Table, column_key, read_tables
 from bodeb.scoring.records import RecordReader
-from bodeb.scoring.reply import Reply, ReplyLayout
+from bodeb.scoring.reply import ListedLayout, Reply, ReplyLayout
 from bodeb.support.errors import BodebError
 from bodeb.support.terminal import log
 
@@ -31,14 +31,15 @@ def as_replies(replies: Replies, layout: ReplyLayout | None = None) -> list[Repl
         raise BodebError("Give a list of replies, each a dict with `context` and `response`, not one dict.")
     if hasattr(replies, "to_dict") and hasattr(replies, "iloc"):  # a DataFrame iterates over its header
         replies = replies.to_dict("records") if hasattr(replies, "columns") else list(replies)
-    reader = RecordReader(layout or ReplyLayout())
+    layout = layout or ReplyLayout()
+    reader = RecordReader(layout)
     found = [
         each if isinstance(each, Reply) else reader.read(each, f"Reply {number}")
         for number, each in enumerate(replies, 1)
     ]
     if not found:
         raise BodebError("There are no replies to score.")
-    return found
+    return _completed(found, "the list", reader, layout)
 
 
 def read_replies(path: str | os.PathLike[str], layout: ReplyLayout | None = None) -> list[Reply]:
@@ -51,7 +52,7 @@ def read_replies(path: str | os.PathLike[str], layout: ReplyLayout | None = None
         raise BodebError(f"{document.name} holds no replies. `bodeb generate` writes a file to score.")
     encoding = "" if is_parquet(document) or is_workbook(document) else f"{document.encoding}; "
     log.info(f"Read {document.name} as {len(replies):,} replies ({encoding}{reader.describe()}).")
-    return _with_side_files(replies, document.name, reader, layout)
+    return _completed(replies, document.name, reader, layout)
 
 
 def _document(path: Path, layout: ReplyLayout) -> Document:
@@ -140,6 +141,26 @@ def _table_records(
                 "Put text that holds the delimiter in double quotes, and delete rows that are not replies."
             )
         yield place, dict(zip(header, cells + [""] * len(header), strict=False))
+
+
+def _completed(replies: list[Reply], name: str, reader: RecordReader, layout: ReplyLayout) -> list[Reply]:
+    """With the contexts and references that were given beside them."""
+    for role in reader.idle_columns():
+        log.warning(f"--{role}-column changes nothing, as {name} holds only text.")
+    replies = _with_side_files(replies, name, reader, layout)
+    for role, listed in layout.lists.items() if isinstance(layout, ListedLayout) else ():
+        if len(listed) != len(replies):
+            raise BodebError(
+                f"There are {len(listed):,} {role}, and {name} has {len(replies):,} replies. Give one for each "
+                "reply, in the same order. Several references to one reply go in a list of their own."
+            )
+        read: Any = reader.turns if role == "contexts" else reader.references
+        key = "context" if role == "contexts" else role
+        replies = [
+            replace(reply, **{key: tuple(read(each, f"Item {number} of {role}"))})  # type: ignore[arg-type]
+            for number, (reply, each) in enumerate(zip(replies, listed, strict=True), 1)
+        ]
+    return replies
 
 
 def _with_side_files(

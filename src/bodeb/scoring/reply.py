@@ -1,9 +1,13 @@
 """One reply to score, and the settings for reading a file of them."""
 
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from pydantic import Field
 
 from bodeb.support.settings import Settings
 
@@ -42,3 +46,28 @@ class ReplyLayout(Settings):
     @property
     def side_files(self) -> list[Path]:
         return [*filter(None, [self.contexts]), *self.references]
+
+
+class ListedLayout(ReplyLayout):
+    """From Python, `contexts` and `references` may be the texts themselves, in place of files."""
+
+    lists: dict[str, list[Any]] = Field(default_factory=dict)
+
+
+def lists_apart(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Keyword arguments, with those that hold texts moved under `lists`."""
+
+    def names_a_file(item: object) -> bool:
+        is_text = isinstance(item, str) and not (os.path.isfile(item) or re.fullmatch(r"\S+\.txt", item))  # noqa: PTH113
+        return isinstance(item, str | os.PathLike) and not is_text
+
+    found: dict[str, Any] = {**settings, "lists": {}}
+    for role in ("contexts", "references"):
+        given = settings.get(role)
+        if isinstance(given, str | os.PathLike):
+            found[role] = given if role == "contexts" else [given]
+        elif isinstance(given, Iterable):
+            found[role] = given = list(given)
+            if role == "contexts" or not all(map(names_a_file, given)):
+                found["lists"][role] = found.pop(role)
+    return found

@@ -13,7 +13,7 @@ from bodeb.corpus.audit import evenly_spaced
 from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.methods import METHODS
 from bodeb.replying.calibration.settings import CalibrationSettings
-from bodeb.scoring.catalog import choose_metrics
+from bodeb.scoring.choosing import choose_metrics
 from bodeb.studies.plan import Job
 from bodeb.studies.recipe import Blank
 from bodeb.training.settings import TrainingSettings
@@ -65,7 +65,7 @@ def _operations(job: Job) -> float:
         return _training_operations(job)
     if job.kind == "score":
         assert job.needs is not None
-        metrics = choose_metrics(job.flags["metrics"], has_draws=lambda: False, has_corpus=False)
+        metrics = choose_metrics(job.flags["metrics"])
         seconds = sum(_SECONDS_A_REPLY.get(metric, 0) for metric in metrics)
         return _replies(job.needs, "test") * seconds * TWO_CORES_GFLOPS * 1e9
     if job.kind in ("generate", "calibrate"):

@@ -89,7 +89,7 @@ class Evidence:
         systems = self.seeds[0].systems
         found = {name: self.estimate(score_of(metric, name)) for name in systems if self.has(metric, name)}
         rivals = {name: each.value for name, each in found.items() if not systems[name].is_control}
-        best = best_of(metric, rivals)
+        best = best_of(METRICS[metric], rivals)
         cells = dict.fromkeys(systems, Cell(None))
         for name, each in found.items():
             ends = np.clip([each.value - each.margin, each.value + each.margin], *METRICS[metric].bounds)
@@ -110,7 +110,7 @@ class Evidence:
                 return False
             values = each.columns[metric].values()
             rivals = {row: value for row, value in values.items() if not each.systems[row].is_control}
-            other = each.baseline or best_of(metric, rivals)[0]
+            other = each.baseline or best_of(METRICS[metric], rivals)[0]
             sides.add((other, values[name] > values[other]))
         return len(sides) == 1
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bodeb.corpus import Corpus, open_corpus
-from bodeb.scoring.catalog import choose_metrics
+from bodeb.scoring.choosing import choose_metrics
 from bodeb.scoring.comparison.findings import CompareOptions
 from bodeb.scoring.options import ScoreOptions
 from bodeb.studies.recipe import Recipe, S, Toml, grouped, require_known
@@ -107,7 +107,7 @@ def _checked_recipe(path: Path, scale: str | None) -> tuple[Recipe, list[RecipeR
             raise BodebError(
                 'there is no system. Add one, such as [systems.plain] train.method = "finetune".'
             )
-        choose_metrics(recipe.metrics, has_draws=lambda: True, has_corpus=True)
+        choose_metrics(recipe.metrics)
         comparing, _ = grouped(recipe.compare, "compare", CompareOptions, ScoreOptions)
         if comparing.baseline:
             require_known(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from bodeb.scoring.catalog import choose_metrics
+from bodeb.scoring.choosing import choose_metrics
 from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.comparison.tables import as_document
 from bodeb.scoring.metrics import coherence
@@ -87,7 +87,7 @@ def _key(plan: StudyPlan, workspace: Workspace) -> str:
     records = {job.key: workspace.record(job) for job in every_job(plan.last_jobs())}
     jobs = [(key, record and record.model_dump(exclude_unset=True)) for key, record in records.items()]
     corpora = [(corpus.fingerprint, source_of(corpus)) for corpus in plan.corpora.values()]
-    metrics = choose_metrics(plan.recipe.metrics, has_draws=lambda: False, has_corpus=False)
+    metrics = choose_metrics(plan.recipe.metrics)
     judge = [coherence.VERSION] if "coherence" in metrics else []  # another judge's tables are made again
     return f"{derive_seed(plan.recipe.model_dump(mode='json'), corpora, jobs, versions(), *judge):016x}"
 

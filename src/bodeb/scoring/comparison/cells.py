@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from bodeb.scoring.catalog import METRICS
+from bodeb.scoring.catalog import Metric
 from bodeb.scoring.comparison.findings import Cell, Column, CompareOptions, Lead
 from bodeb.scoring.measurement import defined
 from bodeb.support.terminal import log, progress_bar
@@ -18,8 +18,8 @@ Test = tuple[str, frozenset[str]]
 """A metric, and two systems."""
 
 
-def best_of(metric: str, values: Mapping[str, float]) -> list[str]:
-    direction = METRICS[metric].best
+def best_of(metric: Metric, values: Mapping[str, float]) -> list[str]:
+    direction = metric.best
     if direction is None or not values:
         return []
     merit = {
@@ -30,7 +30,11 @@ def best_of(metric: str, values: Mapping[str, float]) -> list[str]:
 
 
 def cells_and_leads(
-    columns: Mapping[str, Column], rivals: list[str], baseline: str | None, options: CompareOptions
+    columns: Mapping[str, Column],
+    catalog: Mapping[str, Metric],
+    rivals: list[str],
+    baseline: str | None,
+    options: CompareOptions,
 ) -> tuple[dict[tuple[str, str], Cell], dict[str, Lead], CompareOptions]:
     """Every defined cell by metric and system, each metric's lead, and the options with `resamples` settled."""
     cells: dict[tuple[str, str], Cell] = {}
@@ -41,18 +45,18 @@ def cells_and_leads(
         for metric, column in bar.track(columns.items(), description="Intervals"):
             values = column.values()
             contenders = {name: value for name, value in values.items() if name in rivals}
-            best = best_of(metric, contenders)
+            best = best_of(catalog[metric], contenders)
             for name, value in values.items():
                 is_best = name in best and len(best) < len(contenders)
                 cells[metric, name] = replace(
-                    _interval(metric, column, name, value, options.seed), best=is_best
+                    _interval(catalog[metric], column, name, value, options.seed), best=is_best
                 )
             other = baseline if baseline is not None else next(iter(best), None)
             if other is not None and other in values:
                 against |= {(metric, name): _test(metric, name, other) for name in values if name != other}
             if best and len(contenders) > 1:
                 others = {name: value for name, value in contenders.items() if name != best[0]}
-                top_two[metric] = best[0], best_of(metric, others)[0]
+                top_two[metric] = best[0], best_of(catalog[metric], others)[0]
             # Picking systems by their scores is picking among all pairs, so all of them are corrected for.
             among = (contenders if baseline is not None else values) if best else {}
             family |= {_test(metric, *pair) for pair in combinations(among, 2)}
@@ -81,11 +85,11 @@ def _test(metric: str, one: str, other: str) -> Test:
     return metric, frozenset((one, other))
 
 
-def _interval(metric: str, column: Column, name: str, value: float, seed: int) -> Cell:
+def _interval(metric: Metric, column: Column, name: str, value: float, seed: int) -> Cell:
     from bodeb.scoring.significance import margin
 
     spread = margin(column.measurement, column.rows[name], column.dialogue, seed)
-    low, high = map(defined, np.clip([value - spread, value + spread], *METRICS[metric].bounds))
+    low, high = map(defined, np.clip([value - spread, value + spread], *metric.bounds))
     return Cell(value, defined(spread), low, high)
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bodeb.scoring.catalog import METRICS, choose_metrics
+from bodeb.scoring.catalog import Metric
+from bodeb.scoring.choosing import Wishes, choose_metrics, warn_of_idle_options, why_undefined
 from bodeb.scoring.comparison.alignment import Aligned, align
 from bodeb.scoring.comparison.cells import cells_and_leads
 from bodeb.scoring.comparison.comparison import Comparison
@@ -25,7 +26,7 @@ from bodeb.support.terminal import log
 
 def compare(
     systems: Mapping[str, Replies] | Sequence[str | os.PathLike[str]],
-    metrics: Sequence[str] | None = None,
+    metrics: Wishes = None,
     options: CompareOptions | None = None,
     scoring: ScoreOptions | None = None,
     layout: ReplyLayout | None = None,
@@ -47,20 +48,24 @@ def compare(
 
     most_draws = {name: min(map(len, each)) for name, each in aligned.draws.items()}
     draws = {name: count for name, count in most_draws.items() if count > 1}
-    names = choose_metrics(
-        metrics, has_draws=lambda: bool(draws), has_corpus=scoring.train_corpus is not None
-    )
-    among_draws = [name for name in names if METRICS[name].needs == "draws"]
-    columns = _first_reply_columns(
-        firsts, aligned.dialogue, [n for n in names if n not in among_draws], scoring
-    )
+    every = [reply for replies in firsts.values() for reply in replies]
+    chosen = choose_metrics(metrics, every, has_draws=bool(draws), has_corpus=bool(scoring.train_corpus))
+    warn_of_idle_options(scoring, names := list(chosen))
+    among_draws = {name: each for name, each in chosen.items() if each.needs == "draws"}
+    of_firsts = {name: each for name, each in chosen.items() if name not in among_draws}
+    columns = _first_reply_columns(firsts, aligned.dialogue, of_firsts, scoring)
     columns |= _draw_columns(aligned, draws, among_draws, scoring)
     columns = {name: columns[name] for name in names}
 
-    cells, top_two, options = cells_and_leads(columns, list(sources), baseline, options)
+    cells, top_two, options = cells_and_leads(columns, chosen, list(sources), baseline, options)
     notes = aligned.notes + _draw_notes(aligned, draws if among_draws else {})
     for note in notes:
         log.info(note)
+    for name, metric in chosen.items():
+        if metric.is_named and (lacking := [each for each in sources if (name, each) not in cells]):
+            whose = f" for {', '.join(lacking)}" if len(lacking) < len(sources) else ""
+            notes.append(f"{metric.label} cannot be computed{whose}: {why_undefined(metric)}.")
+            log.warning(notes[-1])
     if "coherence" in columns and (
         warning := _above_people(columns["coherence"], list(sources), contexts, scoring)
     ):
@@ -86,6 +91,7 @@ def compare(
         signature=signature({name: column.measurement for name, column in columns.items()}, len(contexts)),
         notes=notes,
         columns=columns,
+        catalog=chosen,
     )
 
 
@@ -135,7 +141,7 @@ def _pool(replies: Mapping[str, list[Reply]]) -> tuple[list[Reply], dict[str, Ro
 
 
 def _first_reply_columns(
-    firsts: Mapping[str, list[Reply]], dialogue: Rows, names: list[str], scoring: ScoreOptions
+    firsts: Mapping[str, list[Reply]], dialogue: Rows, chosen: Mapping[str, Metric], scoring: ScoreOptions
 ) -> dict[str, Column]:
     # Every system gets the same dialogues, and copies of its own, so that `ruts` holds it to its own words.
     ids = [reply.dialogue_id for reply in next(iter(firsts.values()))]
@@ -149,21 +155,22 @@ def _first_reply_columns(
         }
     )
     return {
-        name: Column(each, rows, dialogue) for name, each in measure(Sample(pooled, scoring), names).items()
+        name: Column(each, rows, dialogue)
+        for name, each in measure(Sample(pooled, scoring), chosen, chosen).items()
     }
 
 
 def _draw_columns(
-    aligned: Aligned, draws: Mapping[str, int], names: list[str], scoring: ScoreOptions
+    aligned: Aligned, draws: Mapping[str, int], chosen: Mapping[str, Metric], scoring: ScoreOptions
 ) -> dict[str, Column]:
     """Variety grows with the number of draws, so every system is cut to the same number."""
     if not draws:
-        return {name: Column(average([], "draws=1"), {}, aligned.dialogue) for name in names}
+        return {name: Column(average([], "draws=1"), {}, aligned.dialogue) for name in chosen}
     count = min(draws.values())
     pooled, rows = _pool({name: [r for each in aligned.draws[name] for r in each[:count]] for name in draws})
     sample = Sample(pooled, scoring, groups=np.arange(len(pooled)).reshape(-1, count).tolist())
     dialogue = np.repeat(aligned.dialogue, count)
-    return {name: Column(each, rows, dialogue) for name, each in measure(sample, names).items()}
+    return {name: Column(each, rows, dialogue) for name, each in measure(sample, chosen, chosen).items()}
 
 
 def _draw_notes(aligned: Aligned, draws: Mapping[str, int]) -> list[str]:

@@ -2,10 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from bodeb.scoring.comparison import report, tables
 from bodeb.scoring.comparison.findings import Findings
+from bodeb.scoring.comparison.latex import latex
 from bodeb.support.errors import BodebError
 from bodeb.support.files import write_text
 
@@ -20,15 +21,34 @@ _SUFFIXES: dict[str, Format] = {
 
 
 class Comparison(Findings):
-    def render(self, format: Format = "markdown") -> str:
+    def render(
+        self, format: Format = "markdown", *, caption: str | None = None, label: str | None = None
+    ) -> str:
+        if format == "latex":
+            return latex(self, caption, label)
         renderers = {"html": report.html, **tables.RENDERERS}
         if format not in renderers:
-            raise BodebError(f"There is no format {format!r}. Choose among {', '.join(renderers)}.")
+            raise BodebError(f"There is no format {format!r}. Choose among {', '.join(_SUFFIXES.values())}.")
+        if caption is not None or label is not None:
+            raise BodebError(f"A caption and a label are for LaTeX, and not for {format}. Leave them out.")
         return renderers[format](self)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(
+        self, path: str | os.PathLike[str], *, caption: str | None = None, label: str | None = None
+    ) -> None:
         """Write the report (`.html`) or the table (`.md`, `.tex`, `.csv`, `.json`)."""
-        write_text(Path(path), self.render(format_of(Path(path))))
+        write_text(Path(path), self.render(format_of(Path(path)), caption=caption, label=label))
+
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame, with a row for each system and metric."""
+        try:
+            import pandas
+        except ImportError:
+            raise BodebError("A DataFrame needs pandas. Run: pip install pandas") from None
+        return pandas.DataFrame(tables.score_rows(self))
+
+    def _repr_html_(self) -> str:
+        return tables.notebook_html(self)
 
 
 def format_of(path: Path) -> Format:

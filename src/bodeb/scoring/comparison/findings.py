@@ -1,11 +1,13 @@
 """What a comparison is asked for, and what it finds."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import Field
 
+from bodeb.scoring.catalog import Metric
 from bodeb.scoring.measurement import Measurement, Rows
 from bodeb.scoring.reply import Reply
 from bodeb.support.settings import Settings
@@ -95,6 +97,7 @@ class Findings:
     signature: str
     notes: list[str]
     columns: dict[str, Column] = field(repr=False, compare=False)
+    catalog: Mapping[str, Metric] = field(repr=False, compare=False)
 
     @property
     def defined_metrics(self) -> list[str]:

@@ -11,7 +11,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
-from bodeb.scoring.catalog import METRICS, format_score
+from bodeb.scoring.catalog import Metric
 from bodeb.scoring.comparison import plots
 from bodeb.scoring.comparison.controls import CONTROLS
 from bodeb.scoring.comparison.findings import Findings
@@ -33,17 +33,17 @@ def html(comparison: Findings) -> str:
     text = environment.from_string(template).render(
         comparison=comparison,
         caption=caption(comparison),
-        sections=_sections(comparison.defined_metrics),
+        sections=_sections({name: comparison.catalog[name] for name in comparison.defined_metrics}),
         scatter=plots.trade_off(comparison),
         lengths=plots.lengths(comparison),
         replies=_replies(comparison, colours),
         colours=colours,
         controls=CONTROLS,
-        metrics=METRICS,
-        heading=heading,
+        metrics=comparison.catalog,
+        heading=lambda name: heading(comparison.catalog[name]),
         as_published=as_published,
         has_scores=lambda system, names: any(system.scores[name].value is not None for name in names),
-        number=format_score,
+        number=lambda name, value: comparison.catalog[name].format(value),
         frame=plots,
         style=style,
         script=script,
@@ -52,11 +52,14 @@ def html(comparison: Findings) -> str:
     return text.encode(errors="replace").decode()  # a file's name need not be valid Unicode
 
 
-def _sections(metrics: list[str]) -> dict[str, list[str]]:
+def _sections(metrics: dict[str, Metric]) -> dict[str, list[str]]:
     sections = defaultdict(list)
-    for name in metrics:
-        metric = METRICS[name]
-        if metric.needs == "draws":
+    for name, metric in metrics.items():
+        if metric.is_own:
+            sections["Your own"].append(name)
+        elif metric.needs == "confidences":
+            sections["Confidence"].append(name)
+        elif metric.needs == "draws":
             sections["Variety among draws"].append(name)
         elif metric.best == "low":
             sections["Faults, as shares of the replies"].append(name)

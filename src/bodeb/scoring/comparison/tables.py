@@ -1,28 +1,19 @@
-"""A comparison as Markdown, LaTeX, CSV and JSON. Names and replies are escaped for each."""
+"""A comparison as Markdown, CSV, JSON and a notebook's table. Names and replies are escaped for each."""
 
 import csv
+import html
 import io
 import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, fields
+from dataclasses import asdict
 
-from bodeb.scoring.catalog import METRICS, format_score
+from bodeb.scoring.catalog import METRICS, Metric
 from bodeb.scoring.comparison.findings import Cell, Findings, System
 from bodeb.support.terminal import printable
 
 ARROWS = {"high": "↑", "low": "↓", "one": "→1", None: ""}
-_LATEX_ARROWS = {"high": r" $\uparrow$", "low": r" $\downarrow$", "one": r" $\to 1$", None: ""}
-_LATEX_WORDS = {
-    "\\": "textbackslash",
-    "~": "textasciitilde",
-    "^": "textasciicircum",
-    "<": "textless",
-    ">": "textgreater",
-    "|": "textbar",
-    "±": "textpm",
-}
 
 
 def caption(comparison: Findings) -> str:
@@ -48,23 +39,23 @@ def _leads(comparison: Findings) -> list[str]:
         for metric, lead in comparison.top_two.items():
             starred = comparison.baseline in (None, lead.best, lead.runner_up)
             if lead.significant == significant and lead.p is not None and not starred:
-                metrics[f"{lead.best} {verdict} {lead.runner_up}"].append(METRICS[metric].label)
+                metrics[f"{lead.best} {verdict} {lead.runner_up}"].append(comparison.catalog[metric].label)
         sentences += [f"{claim} on {', '.join(labels)}" for claim, labels in metrics.items()]
     return [f"Between the two best: {'; '.join(sentences)}."] if sentences else []
 
 
-def heading(metric: str) -> str:
-    return f"{METRICS[metric].label} {ARROWS[METRICS[metric].best]}".strip()
+def heading(metric: Metric) -> str:
+    return f"{metric.label} {ARROWS[metric.best]}".strip()
 
 
 def as_published(metric: str, system: System) -> str:
     """With every digit that the paper gave."""
-    usual = format_score(metric, system.published[metric])
+    usual = METRICS[metric].format(system.published[metric])
     return usual if float(usual) == system.published[metric] else f"{system.published[metric]:g}"
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", _one_line(text))
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", one_line(text))
 
 
 def markdown_rows(rows: Iterable[Iterable[str]]) -> str:
@@ -74,71 +65,52 @@ def markdown_rows(rows: Iterable[Iterable[str]]) -> str:
 def markdown(comparison: Findings) -> str:
     def shown(metric: str, system: System) -> str:
         cell = system.scores[metric]
-        value = format_score(metric, cell.value)
-        spread = "" if cell.margin is None else f" ±{format_score(metric, cell.margin)}"
+        value = comparison.catalog[metric].format(cell.value)
+        spread = "" if cell.margin is None else f" ±{comparison.catalog[metric].format(cell.margin)}"
         paper = f" (paper {as_published(metric, system)})" if metric in system.published else ""
         return (f"**{value}**" if cell.best else value) + spread + (r"\*" if cell.significant else "") + paper
 
     metrics = comparison.defined_metrics
-    rows = [["System", *map(heading, metrics)], [":--", *["--:"] * len(metrics)]]
+    rows = [
+        ["System", *(markdown_text(heading(comparison.catalog[each])) for each in metrics)],
+        [":--", *["--:"] * len(metrics)],
+    ]
     for system in comparison.systems.values():
         name = markdown_text(system.name)
         rows.append([f"_{name}_" if system.is_control else name, *(shown(each, system) for each in metrics)])
     return markdown_rows(rows) + f"\n{markdown_text(caption(comparison))}\n"
 
 
-def latex(comparison: Findings) -> str:
-    def escaped(text: str) -> str:
-        def spell(found: re.Match[str]) -> str:
-            return f"\\{_LATEX_WORDS[found[0]]}{{}}" if found[0] in _LATEX_WORDS else f"\\{found[0]}"
+def notebook_html(comparison: Findings) -> str:
+    def shown(metric: Metric, cell: Cell) -> str:
+        value = f"<b>{metric.format(cell.value)}</b>" if cell.best else metric.format(cell.value)
+        spread = "" if cell.margin is None else f" <small>±{metric.format(cell.margin)}</small>"
+        return f"<td>{value}{'*' * cell.significant}{spread}</td>"
 
-        return re.sub(r"[\\~^<>|±&%$#_{}]", spell, _one_line(text))
+    def inert(text: str) -> str:
+        """A notebook reads what stands between dollars as mathematics."""
+        return html.escape(text).replace("$", "<span>$</span>")
 
-    def shown(metric: str, cell: Cell) -> str:
-        if cell.value is None:
-            return "--"
-        value = format_score(metric, cell.value)
-        spread = "" if cell.margin is None else rf"_{{\pm {format_score(metric, cell.margin)}}}"
-        return (
-            "$" + (rf"\mathbf{{{value}}}" if cell.best else value) + spread + "^{*}" * cell.significant + "$"
-        )
+    metrics = {name: comparison.catalog[name] for name in comparison.defined_metrics}
+    rows = ["".join(f"<th>{inert(text)}</th>" for text in ["System", *map(heading, metrics.values())])]
+    for name, system in comparison.systems.items():
+        cells = (shown(metric, system.scores[key]) for key, metric in metrics.items())
+        rows.append(f"<th>{inert(name)}</th>{''.join(cells)}")
+    return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table><p>{inert(caption(comparison))}</p>"
 
-    def row(system: System) -> str:
-        # Braces keep a leading [ or * from being read as part of the line break before it.
-        name = (r"\textit" if system.is_control else "") + f"{{{escaped(system.name)}}}"
-        return " & ".join([name, *(shown(metric, system.scores[metric]) for metric in metrics)]) + r" \\"
 
-    metrics = comparison.defined_metrics
-    headings = (METRICS[metric].label + _LATEX_ARROWS[METRICS[metric].best] for metric in metrics)
-    controls = [row(system) for system in comparison.systems.values() if system.is_control]
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        f"% {_one_line(comparison.signature)}",
-        r"\begin{table*}",
-        r"\centering\small",
-        rf"\begin{{tabular}}{{l{'r' * len(metrics)}}}",
-        r"\toprule",
-        " & ".join(["System", *headings]) + r" \\",
-        r"\midrule",
-        *(row(system) for system in comparison.systems.values() if not system.is_control),
-        *([r"\midrule", *controls] if controls else []),
-        r"\bottomrule",
-        r"\end{tabular}",
-        rf"\caption{{{escaped(caption(comparison))}}}",
-        r"\end{table*}",
+def score_rows(comparison: Findings) -> list[dict[str, object]]:
+    """One for each system and metric."""
+    return [
+        {"system": system.name, "control": system.is_control, "metric": metric, **asdict(cell)}
+        for system in comparison.systems.values()
+        for metric, cell in system.scores.items()
     ]
-    return "\n".join(lines) + "\n"
 
 
 def scores_csv(comparison: Findings) -> str:
-    """One row for each system and metric."""
-    header = ["system", "control", "metric", *(field.name for field in fields(Cell))]
-    rows = (
-        [system.name, system.is_control, metric, *asdict(cell).values()]
-        for system in comparison.systems.values()
-        for metric, cell in system.scores.items()
-    )
-    return csv_text([header, *rows])
+    rows = score_rows(comparison)
+    return csv_text([rows[0], *(row.values() for row in rows)])
 
 
 def replies_csv(comparison: Findings) -> str:
@@ -176,13 +148,12 @@ def as_json(comparison: Findings) -> str:
 
 RENDERERS: dict[str, Callable[[Findings], str]] = {
     "markdown": markdown,
-    "latex": latex,
     "csv": scores_csv,
     "json": as_json,
 }
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 

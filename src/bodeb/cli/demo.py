@@ -28,7 +28,8 @@ def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
     for texts in zip(*looks.values(), strict=True):
         siblings.add_row(*(printable(" ".join(text.split())) for text in texts))
     stdout.print(siblings)
-    systems = run_demo(out, base).systems.values()
+    comparison = run_demo(out, base)
+    systems = comparison.systems.values()
     names = [system.name for system in systems]
     rows = list(zip(*(system.replies for system in systems), strict=True))
     replies = Table("Last turn", *names, box=box.SIMPLE_HEAD, leading=1, pad_edge=False)

@@ -19,7 +19,7 @@ _WORDS_OF_AN_ANSWER = 6
 def area_under_roc(confidence: Values, right: Values) -> float:
     """The chance that a right reply has more confidence than a wrong one, with a tie as a half."""
     of_right, of_wrong = confidence[right == 1], np.sort(confidence[right == 0])
-    below = sum(np.searchsorted(of_wrong, of_right, side).sum() for side in ("left", "right"))  # type: ignore[call-overload]
+    below = sum(np.searchsorted(of_wrong, of_right, side).sum() for side in ("left", "right"))
     return below / (2 * pairs) if (pairs := len(of_right) * len(of_wrong)) else math.nan
 
 
@@ -27,7 +27,8 @@ def reliability(confidence: Values, right: Values) -> list[tuple[int, float, flo
     """The size, mean confidence and accuracy of equal-count bins. Ties share their accuracy, so order is no matter."""
     levels, level_of, sizes = np.unique(confidence, return_inverse=True, return_counts=True)
     pairs = np.repeat(np.stack([levels, np.bincount(level_of, right) / sizes], 1), sizes, 0)
-    return [(len(each), *each.mean(0).tolist()) for each in np.array_split(pairs, BINS) if len(each)]
+    bins = [each for each in np.array_split(pairs, BINS) if len(each)]
+    return [(len(each), float(each[:, 0].mean()), float(each[:, 1].mean())) for each in bins]
 
 
 def calibration_error(confidence: Values, right: Values) -> float:

@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from functools import reduce
 from typing import Any
 
 from bodeb.scoring.measurement import Measurement, average
@@ -24,9 +23,10 @@ def field_of(reply: Reply, name: str) -> Any:
     """A dot goes one level down, as in `uncertainty.total`."""
     if name in reply.extra:
         return reply.extra[name]
-    return reduce(
-        lambda held, key: held.get(key) if isinstance(held, Mapping) else None, name.split("."), reply.extra
-    )
+    held: Any = reply.extra
+    for key in name.split("."):
+        held = held.get(key) if isinstance(held, Mapping) else None
+    return held
 
 
 def _place(name: str, reply: Reply) -> str:

@@ -184,6 +184,21 @@ def test_python_examples(page, provide):
         exec(compiled, names)
 
 
+def test_the_notebook_ends_with_a_latex_table_of_three_systems(provide, capsys):
+    cells = json.loads((ROOT / "examples" / "own_decoder.ipynb").read_text())["cells"]
+    names = {}
+    for code in ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"):
+        exec(code, names)
+        if "../" in code:
+            lines = (ROOT / "examples" / names["QUESTIONS"]).read_text().splitlines(keepends=True)
+            names["QUESTIONS"] = "questions.jsonl"
+            Path("questions.jsonl").write_text("".join(lines[:4]))
+    table = capsys.readouterr().out
+    assert table.rstrip().endswith("\\label{tab:decoders}\n\\end{table*}")
+    assert r"new\_words $\uparrow$" in table
+    assert re.findall(r"^\{(.*?)\} &", table, re.M) == ["Temperature 0.7", "bodeb", r"Mine, $\tau$ $\leq$ 2"]
+
+
 def test_the_example_of_a_new_method_learns_and_replies(tmp_path, monkeypatch):
     (code,) = (code for page, code in blocks("python") if page == "architecture.md")
     module = types.ModuleType("bodeb.models.baselines.bigram")

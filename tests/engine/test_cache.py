@@ -1,7 +1,6 @@
 """What is read again, what is shared, and what happens when memory or a request fails."""
 
 import logging
-import os
 import random
 
 import pytest
@@ -72,7 +71,9 @@ def test_prompts_that_arrive_together_read_their_shared_opening_once(roomy):
     replier, passes = watched(roomy)
     prompts = [Prompt([turn], PERSONA) for turn in TURNS[:6]]
     ids = [replier.encode(prompt, 6)[0] for prompt in prompts]
-    shared = next(at for at, same in enumerate(zip(*ids, strict=False)) if len(set(same)) > 1) // BLOCK * BLOCK
+    shared = (
+        next(at for at, same in enumerate(zip(*ids, strict=False)) if len(set(same)) > 1) // BLOCK * BLOCK
+    )
     assert texts(replier, prompts) == [texts(watched(roomy)[0], [prompt])[0] for prompt in prompts]
     assert shared >= 2 * BLOCK
     assert sum(passes) <= sum(map(len, ids)) - 5 * shared + 6 * 5

@@ -1,5 +1,6 @@
 """The public functions. Their keyword settings are the commands' flags, with underscores for hyphens."""
 
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,12 +28,13 @@ if TYPE_CHECKING:
 
 def train(corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: Any) -> Path:
     """Train a model into the folder `out`, or resume doing so, and return the folder."""
-    from bodeb.training.train import train as run
+    began = time.monotonic()
+    from bodeb.replying.account.giving import train_and_account
 
     reading, training, bayes, baseline = grouped(
         settings, CorpusOptions, TrainingSettings, BayesSettings, BaselineSettings
     )
-    run(open_corpus(corpus, reading), Path(out), training, bayes, overwrite, baseline)
+    train_and_account(open_corpus(corpus, reading), Path(out), (training, bayes, baseline), overwrite, began)
     return Path(out)
 
 

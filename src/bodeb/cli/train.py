@@ -1,5 +1,6 @@
 """`bodeb train`."""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -34,11 +35,11 @@ def train(
     overwrite
         Replace a finished model, or an unfinished run with other settings.
     """
-    opened = open_corpus(corpus, reading)
+    began, opened = time.monotonic(), open_corpus(corpus, reading)
 
-    from bodeb.training.train import train as run
+    from bodeb.replying.account.giving import train_and_account
 
-    card = run(opened, out, training or TrainingSettings(), bayes, overwrite, baseline)
+    card = train_and_account(opened, out, (training or TrainingSettings(), bayes, baseline), overwrite, began)
     best = card.training["best"]
     print(
         printable(f"{out}: {card.method}, {card.training['steps']} steps.")

@@ -23,6 +23,7 @@ SCALES = "posterior.safetensors"
 LATENT = "latent.safetensors"
 GGUF = "model.gguf"
 LOG = "log.jsonl"
+ACCOUNT = "account.html"
 ADAPTER = "lora.safetensors"
 OLDER_TOKENIZER_FILES = (
     "tokenizer.model",

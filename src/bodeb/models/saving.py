@@ -6,7 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bodeb.models.folder import ADAPTER, CARD, GGUF, LATENT, LOG, OLDER_TOKENIZER_FILES, SCALES, ModelCard
+from bodeb.models.folder import (
+    ACCOUNT,
+    ADAPTER,
+    CARD,
+    GGUF,
+    LATENT,
+    LOG,
+    OLDER_TOKENIZER_FILES,
+    SCALES,
+    ModelCard,
+)
 from bodeb.support.errors import BodebError
 from bodeb.support.files import PARTIAL, exclusive, write_text, writing
 from bodeb.support.networks import quietly
@@ -30,7 +40,7 @@ _OF_ANY_MODEL = (
     "generation_config.json",
 )
 # These names may be the user's own, in a folder that has no card.
-_BESIDE_A_CARD = (LOG, "calibration.svg")
+_BESIDE_A_CARD = (LOG, ACCOUNT, "calibration.svg", "confidence.svg")
 
 
 def visible_files(folder: Path) -> list[str]:

@@ -30,9 +30,12 @@ from bodeb.support.int8 import quantize
 from bodeb.support.networks import choose_device
 
 
-def load_replier(source: str | Path, loading: LoadingSettings, *, serving: bool = False) -> Replier:
+def load_replier(
+    source: str | Path, loading: LoadingSettings, *, serving: bool = False, card: ModelCard | None = None
+) -> Replier:
+    """A `card` stands in for the folder's own."""
     name, folder = str(source), Path(source)
-    device, card = choose_device(loading.device), read_card(folder)
+    device, card = choose_device(loading.device), card or read_card(folder)
     method = method_of(card, folder) if card else METHODS["finetune"]
     if loading.dtype == "int8" and (device.type != "cpu" or method.baseline):
         raise BodebError(

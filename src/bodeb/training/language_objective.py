@@ -23,6 +23,7 @@ from bodeb.training.batches import micro_batches
 from bodeb.training.hardware import Hardware
 from bodeb.training.loss import summed_nll
 from bodeb.training.objective import Measures, Objective, Stage
+from bodeb.training.rehearsal import Memory, drift
 from bodeb.training.settings import TrainingSettings
 from bodeb.training.tokens import Sequence, TokenStore
 
@@ -50,7 +51,9 @@ class LanguageObjective(Objective):
         bayes: BayesSettings | None,
         hardware: Hardware,
         kl_weight: float = 0.0,
+        memories: list[Memory] | None = None,
     ) -> None:
+        self._memories, self._rehearsal = memories, settings.rehearsal or 1.0
         self.module, self.kl_weight = stock, kl_weight
         self._seed, self._hardware = settings.seed, hardware
         if settings.activation_checkpointing:
@@ -78,6 +81,13 @@ class LanguageObjective(Objective):
     def losses(self, sequences: list[Sequence], stage: Stage) -> Iterator[Losses]:
         self.network.train()
         scored, passes, posterior = scored_tokens(sequences), self._passes(sequences), self._posterior
+        if self._memories:  # every process rehearses the same ones
+            if posterior:
+                posterior.set_draw(derive_seed("draw", self._seed, stage.step), 0.0)
+            with self._hardware.accumulating(self._prepared):
+                with self._hardware.arithmetic():
+                    pull = drift(self._prepared, self._memories, stage.step)
+                yield Losses({GENERATOR: self._rehearsal * pull}, {})
         for number, one in enumerate(passes, 1):
             last = number == len(passes)
             if posterior:  # the same draw in every pass and process, and the KL in one pass of each

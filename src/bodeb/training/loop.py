@@ -4,10 +4,11 @@ import math
 import signal
 import threading
 import time
+from bisect import bisect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from statistics import fmean
 
@@ -17,13 +18,17 @@ from bodeb.support.files import write_text
 from bodeb.support.terminal import log, progress_bar
 from bodeb.training.batches import Update
 from bodeb.training.checkpoint import Checkpoint
-from bodeb.training.objective import Stage
+from bodeb.training.clock import Clock
+from bodeb.training.objective import Measures, Stage
 from bodeb.training.progress import Progress, Validation
 from bodeb.training.settings import TrainingSettings
 from bodeb.training.tokens import Sequence
 from bodeb.training.trainer import Trainer
 
 _MOST_SECONDS_UNSAVED = 300
+_TOKENS_TIMED = 256
+_VALIDATING_SHARE, _SAVING_SHARE = 0.04, 0.02
+_FEWEST_TO_HALFWAY = 10
 _LARGEST_SANE_NLL = 700  # beyond it, perplexity overflows
 
 
@@ -58,12 +63,15 @@ class Loop:
     checkpoint: Checkpoint
     progress: Progress
     log_file: Path
+    clock: Clock
 
     def run(self) -> None:
         progress, settings = self.progress, self.settings
         progress.leave_finished_phases(settings)
         if not progress.validations:
+            self._fit_validation_to_the_minutes()
             self._validate()
+        progress.seconds_starting += self._seconds_since(self.clock.began)
         self._write_log()
         updates = islice(self.updates, progress.step, None)
         started, saved_at = time.monotonic() - progress.seconds, progress.seconds
@@ -73,14 +81,16 @@ class Loop:
         ):
             task = bar.add_task("Training", total=1.0)
             while not progress.is_over(settings):
-                nll = self._update(next(updates))
-                # Every process follows the first one's clock, and stops if any was asked to.
-                own_clock = (time.monotonic() - started) * self.processes.is_main
-                progress.seconds, stopping = self.processes.summed(own_clock, asked_to_stop.is_set())
+                updated_at, nll = progress.seconds, self._update(next(updates))
+                progress.seconds = self._seconds_since(started)
+                (stopping,) = self.processes.summed(asked_to_stop.is_set())
+                self._set_time_aside(progress.seconds - updated_at)
                 validating = progress.step % settings.validate_every == 0 or progress.phase_is_over(settings)
                 if validating:
                     self._validate()
                     progress.leave_finished_phases(settings)
+                elif self._is_halfway_unseen():
+                    progress.halfway_nll = self._measures()["nll"]
                 overdue = progress.seconds - saved_at > _MOST_SECONDS_UNSAVED
                 if (validating or stopping or overdue) and not progress.is_over(settings):
                     self.checkpoint.save(self.trainer, progress)
@@ -95,6 +105,40 @@ class Loop:
                 )
             if progress.validations[-1].step < progress.step:  # resumed with a budget that was already spent
                 self._validate()
+
+    def _seconds_since(self, moment: float) -> float:
+        """Every process follows the first one's clock."""
+        return self.processes.summed((time.monotonic() - moment) * self.processes.is_main)[0]
+
+    def _fit_validation_to_the_minutes(self) -> None:
+        """Time a few sequences, and keep as many as fit. A size that the user named stands."""
+        if self.settings.minutes and not self.settings.validation_tokens:
+            tokens = list(accumulate(len(sequence.ids) for sequence in self.validation))
+            self.progress.validation_size = tried = min(1 + bisect(tokens, _TOKENS_TIMED), len(tokens))
+            self._measures()
+            times = 60 * self.settings.minutes * _VALIDATING_SHARE / self.progress.seconds_validating
+            self.progress.validation_size = max(tried, bisect(tokens, times * tokens[tried - 1]))
+
+    def _set_time_aside(self, last_update: float) -> None:
+        """For one more update, the last validation, saving, and whatever the caller does then."""
+        progress, saving = self.progress, 60 * (self.settings.minutes or 0) * _SAVING_SHARE
+        typical = min(last_update, progress.seconds / progress.step)
+        progress.seconds_ending = typical + progress.seconds_validating + saving + self.clock.set_aside
+
+    def _is_halfway_unseen(self) -> bool:
+        progress = self.progress
+        is_wanted = (
+            self.clock.set_aside and progress.step >= _FEWEST_TO_HALFWAY and not progress.phases[0].name
+        )
+        is_unseen = len(progress.validations) == 1 and progress.halfway_nll is None
+        return bool(is_wanted and is_unseen and progress.share_spent(self.settings) >= 0.5)
+
+    def _measures(self) -> Measures:
+        began, progress = time.monotonic(), self.progress
+        sample = self.validation[: progress.validation_size]
+        measures = self.trainer.objective.validate(sample, progress.phases[0].name)
+        progress.seconds_validating = self._seconds_since(began)
+        return measures
 
     def _update(self, update: Update) -> float:
         progress, settings, sequences = self.progress, self.settings, update.read()
@@ -117,7 +161,7 @@ class Loop:
 
     def _validate(self) -> None:
         progress, phase = self.progress, self.progress.phases[0].name
-        measures = self.trainer.objective.validate(self.validation, phase)
+        measures = self._measures()
         nll = measures.pop("nll")
         if not (nll < _LARGEST_SANE_NLL and math.isfinite(sum(measures.values()))):
             raise self._diverged("the validation perplexity or the KL", progress.step)

@@ -9,6 +9,7 @@ from bodeb.training.settings import TrainingSettings
 PRETRAINING = "pretraining"
 _WARM_UP_STEPS = 100
 _WARM_UP_SHARE = 0.05
+_AN_INSTANT = 1e-6
 
 
 class Phase(BaseModel):
@@ -39,6 +40,8 @@ class Progress(BaseModel):
     run: dict[str, Any]
     """What a resumed run must share with this one."""
     rendering_version: int = 1
+    rehearses: bool = False
+    """Settled as the run begins, so that one begun by the first release goes on without."""
     phases: list[Phase] = [Phase()]
     """Those that are not over, the current one first."""
     phase_began_at_step: int = 0
@@ -46,6 +49,17 @@ class Progress(BaseModel):
     step: int = 0
     epochs: float = 0.0
     seconds: float = 0.0
+    """Since the first update."""
+    seconds_starting: float = 0.0
+    """Loading, at every start, and the first validation."""
+    seconds_ending: float = 0.0
+    """Set aside for what follows the last update."""
+    seconds_validating: float = 0.0
+    """Of the last validation."""
+    validation_size: int | None = None
+    """The sequences of the validation sample, if `minutes` left no time for them all."""
+    halfway_nll: float | None = None
+    """Of a run that has had no validation by then. It says whether the run was too short, and is not in the log."""
     tokens: int = 0
     recent: dict[str, list[float]] = {}
     """Each measure of each update since the last validation."""
@@ -60,9 +74,10 @@ class Progress(BaseModel):
 
     def share_spent(self, settings: TrainingSettings) -> float:
         """Of whichever budget is nearest its end."""
+        for_updates = settings.minutes and 60 * settings.minutes - self.seconds_starting - self.seconds_ending
         budgets = (
             (self.step, settings.max_steps),
-            (self.seconds / 60, settings.minutes),
+            (self.seconds, None if for_updates is None else max(for_updates, _AN_INSTANT)),
             (self.epochs, settings.epochs),
         )
         return max((spent / budget for spent, budget in budgets if budget), default=0.0)

@@ -29,7 +29,7 @@ class TrainingSettings(Settings):
     max_steps: int | None = Field(None, gt=0)
     """Stop after this many updates."""
     minutes: float | None = Field(None, gt=0)
-    """Stop after this much training, counted over resumes."""
+    """Be finished in this time, counted over resumes: loading, validating and saving are part of it."""
     epochs: float | None = Field(None, gt=0)
     """Stop after this many passes. With no other limit: 3, or in other regimes a patience of 5."""
     patience: int | None = Field(None, gt=0)
@@ -53,6 +53,8 @@ class TrainingSettings(Settings):
     """The last share of the budget, over which the rate falls to zero."""
     weight_decay: float = Field(0.01, ge=0)
     """On weight matrices only; never on the scales."""
+    rehearsal: float | None = Field(None, ge=0)
+    """The weight of a pull towards the base model's answers to general requests: 1 for a chat model, else 0."""
     dropout: float | None = Field(None, ge=0, lt=1)
     """In place of the base model's."""
     batch_tokens: int = Field(1024, gt=0)
@@ -82,6 +84,10 @@ class TrainingSettings(Settings):
     def _agree(self) -> Self:
         if self.scratch and self.lora_rank:
             raise ValueError("--lora-rank adapts a pretrained model; leave out either it or --scratch")
+        if self.scratch and self.rehearsal:
+            raise ValueError(
+                "--rehearsal keeps what a pretrained model knows; leave out either it or --scratch"
+            )
         if self.regime != "dialogues" and self.batch_replies:
             raise ValueError(
                 f"--regime {self.regime} counts no replies; use --batch-tokens, not --batch-replies"
@@ -94,6 +100,7 @@ class TrainingSettings(Settings):
                 "lora_rank": self.lora_rank,
                 "activation_checkpointing": self.activation_checkpointing,
                 "shard": self.shard,
+                "rehearsal": self.rehearsal,
             }
             refuse_ignored(self.method, (key for key, given in ignored.items() if given))
         return self

@@ -1,5 +1,7 @@
 """What a run starts from: first its tokenizer and window, which need no weights, and then its objective."""
 
+import math
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,16 @@ from bodeb.models import pretrained
 from bodeb.models.baselines import class_of
 from bodeb.models.baselines.vocabulary import corpus_tokenizer
 from bodeb.models.methods import METHODS
+from bodeb.models.rendering import Renderer
 from bodeb.support.seeds import derive_seed
 from bodeb.support.terminal import log
 from bodeb.training import memory
 from bodeb.training.baseline_objective import BaselineObjective
+from bodeb.training.clock import Clock
 from bodeb.training.hardware import Hardware
 from bodeb.training.language_objective import LanguageObjective, kl_weight
 from bodeb.training.objective import Objective
+from bodeb.training.rehearsal import remember
 from bodeb.training.run_settings import RunSettings
 from bodeb.training.settings import TrainingSettings
 from bodeb.training.tokens import TokenStore
@@ -37,13 +42,27 @@ def tokenizer_and_limit(run: RunSettings, corpus: Corpus, system: str | None) ->
 
 
 def objective_of(
-    run: RunSettings, tokenizer: Any, limit: int, store: TokenStore, hardware: Hardware
+    run: RunSettings,
+    tokenizer: Any,
+    limit: int,
+    store: TokenStore,
+    hardware: Hardware,
+    rehearsing: Renderer | None = None,
+    clock: Clock | None = None,
 ) -> Objective:
     settings, own = run.training, run.baseline
     if not own:
-        stock = _language_model(run, tokenizer, limit, store, hardware)
+        began, stock = time.monotonic(), _language_model(run, tokenizer, limit, store, hardware)
+        if clock:
+            clock.loading = time.monotonic() - began
         weight = kl_weight(run.bayes, settings, store) if run.bayes else 0.0
-        return LanguageObjective(stock, settings, run.bayes, hardware, weight)
+        memories = None
+        if rehearsing:
+            with hardware.arithmetic():
+                memories = remember(
+                    stock.to(hardware.device), rehearsing, limit, _most_updates(settings, hardware)
+                )
+        return LanguageObjective(stock, settings, run.bayes, hardware, weight, memories)
     kind: Any = class_of(settings.method)
     earlier = kind.open(Path(settings.base), run.continues) if run.continues else None
     shape = earlier.shape if earlier else kind.presets[own.size].shape.at_width(own.width)
@@ -60,6 +79,12 @@ def objective_of(
     count = sum(parameter.numel() for parameter in network.parameters())
     log.info("%s at --size %s has %s parameters.", settings.method, own.size, f"{count:,}")
     return BaselineObjective(network, hardware)
+
+
+def _most_updates(settings: TrainingSettings, hardware: Hardware) -> float:
+    """To rehearse in. On a CPU a short run goes through fewer requests more often, to spare its minutes."""
+    in_time = settings.minutes and hardware.device.type == "cpu" and 4 * settings.minutes
+    return min(settings.max_steps or math.inf, in_time or math.inf)
 
 
 def _config(settings: TrainingSettings, tokenizer: Any) -> Any:

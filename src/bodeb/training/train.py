@@ -20,6 +20,7 @@ from bodeb.support.seeds import derive_seed
 from bodeb.support.terminal import log
 from bodeb.training import batches, memory
 from bodeb.training.checkpoint import Checkpoint
+from bodeb.training.clock import Clock
 from bodeb.training.destination import starting_point
 from bodeb.training.hardware import Hardware
 from bodeb.training.loop import Loop
@@ -38,9 +39,12 @@ def train(
     bayes: BayesSettings | None = None,
     overwrite: bool = False,
     baseline: BaselineSettings | None = None,
+    clock: Clock | None = None,
 ) -> ModelCard:
+    clock = clock or Clock()
     corpus, run = corpus.for_training(), resolve(settings, bayes, baseline)
     hardware = Hardware(run.training)
+    clock.is_main = hardware.is_main
     checkpoint = Checkpoint(out, writes=hardware.is_main)
     gpus = [hardware.device] if hardware.device.type == "cuda" else []
     with claiming(out) if hardware.is_main else nullcontext(), torch.random.fork_rng(gpus):
@@ -52,7 +56,7 @@ def train(
             log.info("%s is already trained with these settings. --overwrite trains it again.", out)
         else:
             try:
-                start = _train(corpus, out, run, hardware, checkpoint, start)
+                start = _train(corpus, out, run, hardware, checkpoint, start, clock)
             except torch.OutOfMemoryError:
                 raise BodebError(
                     f"{hardware.device} ran out of memory. {memory.advice(run.training)}"
@@ -70,8 +74,9 @@ def _train(
     hardware: Hardware,
     checkpoint: Checkpoint,
     progress: Progress,
+    clock: Clock,
 ) -> ModelCard:
-    settings = run.training
+    settings, clock.spent_before = run.training, progress.seconds_starting + progress.seconds
     inherited = read_card(Path(settings.base)) if settings.base else None
     system = settings.system if settings.system is not None or not inherited else inherited.system
     tokenizer, limit = tokenizer_and_limit(run, corpus, system)
@@ -83,7 +88,13 @@ def _train(
     corpus.warn_of_leaks("validation")
     store = tokenise(corpus, "train", renderer, limit if settings.regime == "dialogues" else None, system)
     held_out = tokenise(corpus, "validation", renderer, limit, system)
-    trainer = Trainer(objective_of(run, tokenizer, limit, store, hardware), settings, hardware)
+    if not progress.step:
+        is_chat_model = renderer.style == "chat" and not settings.scratch
+        progress.rehearses = is_chat_model if settings.rehearsal is None else settings.rehearsal > 0
+    objective = objective_of(
+        run, tokenizer, limit, store, hardware, renderer if progress.rehearses else None, clock
+    )
+    trainer = Trainer(objective, settings, hardware)
     if progress.step:
         checkpoint.restore(trainer, progress.step)
         log.info("Resuming from step %d.", progress.step)
@@ -94,11 +105,11 @@ def _train(
     log_file = (checkpoint.folder if (out / CARD).exists() else out) / LOG
     updates = _updates(store, run, renderer, limit)
     validation = batches.validation_sample(held_out, hardware.validation_tokens)
-    Loop(trainer, updates, validation, settings, hardware, checkpoint, progress, log_file).run()
+    Loop(trainer, updates, validation, settings, hardware, checkpoint, progress, log_file, clock).run()
 
     best = progress.best
     assert best is not None
-    if best.nll > progress.validations[0].nll:
+    if best.nll > progress.validations[0].nll and not clock.set_aside:  # else the account says so
         log.warning(
             "training made validation perplexity worse. Try a lower --learning-rate, or more dialogues."
         )
@@ -114,7 +125,8 @@ def _train(
         noise_seed=derive_seed("noise", settings.seed) % 2**31,
         corpus_fingerprint=corpus.fingerprint,
         settings=run.stored(),
-        training={"steps": progress.step, "tokens": progress.tokens, "best": best.model_dump()},
+        training={"steps": progress.step, "tokens": progress.tokens, "best": best.model_dump()}
+        | progress.model_dump(include={"halfway_nll"}, exclude_none=True),
         decoding=class_of(settings.method).decoding if run.baseline else {},
     )
     with installing(out, card) if hardware.is_main else nullcontext(out / STAGING) as staged:

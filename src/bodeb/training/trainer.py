@@ -45,7 +45,7 @@ class Trainer:
             for number, (side, loss) in enumerate(losses.by_side.items(), 1):
                 own = self._sides[side] if len(self._sides) > 1 else None
                 loss.backward(inputs=own, retain_graph=number < len(losses.by_side))
-            totals = {
+            totals |= {
                 name: totals.get(name, 0.0) + value.detach().double()
                 for name, value in losses.measures.items()
             }

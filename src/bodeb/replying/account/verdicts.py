@@ -1,0 +1,106 @@
+"""Plain verdicts on a run, from its log and from a look at the model before and after."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from bodeb.replying.account.looks import COPIED_WORDS, FACTS, SAMPLES, Look
+from bodeb.training.progress import Validation
+
+_STILL_FALLING = 0.05
+_RISEN = 0.05
+_COPIES = 0.25
+_KEPT = 0.7
+_PROSE_TIMES = 2.0
+_FEWEST_FACTS, _LEAST_VARIETY = 8, 1.5
+"""A base model with less had nothing to lose."""
+
+
+class Verdict(NamedTuple):
+    topic: str
+    is_warning: bool
+    says: str
+
+
+def _learning(log: Sequence[Validation], halfway_nll: float | None, kept: int) -> Iterator[Verdict]:
+    first, last = log[0], log[-1]
+    if last.phase == "adversarial":  # which gives up perplexity on purpose
+        return
+    own = [row for row in log[1:] if row.phase == last.phase]
+    middle = min(
+        [first, *own[:-1]], key=lambda row: abs(row.step - (own[0].step * bool(last.phase) + last.step) / 2)
+    )
+    nll_before, since = (halfway_nll, "halfway") if halfway_nll else (middle.nll, f"step {middle.step}")
+    lowest = min(nll_before, *(row.nll for row in own), first.nll)
+    has_memorised = last.epochs > 1 and (last.train_nll or math.inf) < min(first.nll, last.nll)
+    rise = f"from {math.exp(lowest):.1f} to {last.perplexity:.1f}"
+    if last.nll > lowest + _RISEN and has_memorised:
+        advice = f"Step {kept} was kept. Add dialogues, or train for fewer epochs."
+        yield Verdict("Overfitting", True, f"It overfits: validation perplexity rose {rise}. {advice}")
+    elif min(row.nll for row in own) > first.nll or last.nll > lowest + _RISEN:
+        says = f"Training made it worse: validation perplexity rose {rise}. Lower --learning-rate tenfold or more."
+        yield Verdict("Learning", True, says)
+    else:
+        fall = 1 - math.exp(last.nll - nll_before)
+        change = f"perplexity {'fell' if fall > 0 else 'rose'} {abs(fall):.0%} after {since}"
+        if fall > _STILL_FALLING:
+            yield Verdict(
+                "Plateau", True, f"The run was too short to reach a plateau: {change}. Train for longer."
+            )
+        else:
+            yield Verdict("Plateau", False, f"It has levelled off: {change}.")
+        yield Verdict(
+            "Overfitting", False, "It does not overfit: validation perplexity ended near its lowest."
+        )
+
+
+def _copying(after: Look) -> Iterator[Verdict]:
+    if after.copied is not None:
+        found = f"{after.copied:.0%} of its replies to training contexts repeat {COPIED_WORDS} words of the line in a row"
+        if after.copied >= _COPIES:
+            yield Verdict(
+                "Copying", True, f"It copies its training lines: {found}. Others could read them out of it."
+            )
+        else:
+            yield Verdict("Copying", False, f"It does not copy its training lines: {found}.")
+
+
+def _ability(before: Look, after: Look) -> Iterator[Verdict]:
+    found, lost = [], False
+    if (
+        before.facts_right is not None
+        and after.facts_right is not None
+        and before.facts_right >= _FEWEST_FACTS
+    ):
+        found.append(
+            f"it answers {after.facts_right} of {FACTS} easy questions, against {before.facts_right} before"
+        )
+        lost = after.facts_right < _KEPT * before.facts_right
+    if before.prose_perplexity and after.prose_perplexity:
+        found.append(
+            f"perplexity on plain prose went from {before.prose_perplexity:.0f} to {after.prose_perplexity:.0f}"
+        )
+        lost |= after.prose_perplexity > _PROSE_TIMES * before.prose_perplexity
+    if found:
+        advice = " Lower --learning-rate, or raise --rehearsal." * lost
+        says = f"It has {'lost' if lost else 'kept its'} general ability: {', and '.join(found)}.{advice}"
+        yield Verdict("General ability", lost, says)
+
+
+def _variety(before: Look, after: Look) -> Iterator[Verdict]:
+    if before.variety is not None and after.variety is not None and before.variety >= _LEAST_VARIETY:
+        lost = after.variety < _KEPT * before.variety
+        found = f"{SAMPLES} samples hold {after.variety:.1f} different right answers, against {before.variety:.1f} before"
+        yield Verdict("Variety", lost, f"It has {'lost' if lost else 'kept its'} variety: {found}.")
+
+
+def verdicts(
+    log: Sequence[Validation], halfway_nll: float | None, kept: int, before: Look, after: Look
+) -> list[Verdict]:
+    """Only on what was measured."""
+    return [
+        *_learning(log, halfway_nll, kept),
+        *_copying(after),
+        *_ability(before, after),
+        *_variety(before, after),
+    ]

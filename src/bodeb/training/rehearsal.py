@@ -1,0 +1,107 @@
+"""Keeps a chat model's general ability and variety while it is tuned, by a pull towards its own earlier predictions.
+
+Before training, the model samples replies to bundled requests. Each update then adds a few of those, scored by the
+KL from the distributions that it gave then. That is zero for the base model, so unlike training on the sampled tokens
+it does not narrow the answers. The likeliest tokens are kept one by one, and all the rest as one class.
+"""
+
+import math
+import tomllib
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bodeb.models.rendering import Conversation, Renderer
+from bodeb.support.terminal import progress_bar
+
+EACH_UPDATE = 3
+_REPLY_TOKENS = 32
+_KEPT = 64
+_AT_ONCE = 24
+_TINY = 1e-6
+
+
+@dataclass(frozen=True)
+class Memory:
+    ids: list[int]
+    """The prompt, and all but the last token of the reply."""
+    tokens: Tensor
+    """(reply, kept)"""
+    p: Tensor
+    """(reply, kept + 1)"""
+
+
+def requests() -> list[str]:
+    """The kinds in turn, so that every update has one of each."""
+    kinds = tomllib.loads((files("bodeb.training") / "rehearsal.toml").read_text(encoding="utf-8")).values()
+    return [text for row in zip(*kinds, strict=True) for text in row]
+
+
+def _with_the_rest(p: Tensor) -> Tensor:
+    return torch.cat([p, (1 - p.sum(-1, keepdim=True)).clamp(min=_TINY)], -1)
+
+
+@torch.no_grad()
+def _sampled(stock: Any, prompts: list[list[int]], ends: set[int], room: int, seed: int) -> list[Memory]:
+    """By hand and not by `generate`, which would keep every step's logits and obey the model's own settings."""
+    generator, width = torch.Generator().manual_seed(seed), max(map(len, prompts))
+    ids = torch.tensor([[0] * (width - len(each)) + each for each in prompts], device=stock.device)
+    mask = torch.tensor(
+        [[0] * (width - len(each)) + [1] * len(each) for each in prompts], device=stock.device
+    )
+    cache, steps = None, []
+    for _ in range(room):
+        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        output = stock(
+            ids,
+            attention_mask=mask,
+            position_ids=positions,
+            past_key_values=cache,
+            use_cache=True,
+            logits_to_keep=1,
+        )
+        cache, p = output.past_key_values, output.logits[:, -1].float().softmax(1)
+        p, tokens = (each.cpu() for each in p.topk(min(_KEPT, p.shape[1])))
+        chosen = tokens.gather(1, torch.multinomial(p, 1, generator=generator))
+        steps.append((chosen[:, 0], tokens, _with_the_rest(p)))
+        ids, mask = chosen.to(stock.device), nn.functional.pad(mask, (0, 1), value=1)
+    memories = []
+    for prompt, reply, tokens, p in zip(
+        prompts, *(torch.stack(each, 1) for each in zip(*steps, strict=True)), strict=True
+    ):
+        last = next((at for at, token in enumerate(reply.tolist()) if token in ends), room - 1)
+        memories.append(Memory(prompt + reply[:last].tolist(), tokens[: last + 1], p[: last + 1]))
+    return memories
+
+
+def remember(stock: Any, renderer: Renderer, limit: int, updates: float) -> list[Memory]:
+    """As many as so many updates can use. A shorter list is the start of a longer one."""
+    rendered = renderer.render([Conversation([text], awaits_reply=True) for text in requests()])
+    room = min(_REPLY_TOKENS, limit // 4)
+    prompts = [each.ids.tolist() for each in rendered if len(each.ids) + room <= limit]
+    starts = range(0, math.ceil(min(len(prompts), updates * EACH_UPDATE)), _AT_ONCE)
+    with progress_bar() as bar:
+        return [
+            memory
+            for at in bar.track(starts, description="Noting how the base model answers")
+            for memory in _sampled(stock.eval(), prompts[at : at + _AT_ONCE], renderer.separators, room, at)
+        ]
+
+
+def drift(network: nn.Module, memories: list[Memory], step: int) -> Tensor:
+    """This update's KL, in nats a token. `network` is a `Network`, perhaps wrapped for several processes."""
+    own = [memories[(step * EACH_UPDATE + at) % len(memories)] for at in range(EACH_UPDATE)]
+    device, lengths = next(network.parameters()).device, [len(each.ids) for each in own]
+    wanted = np.concatenate(
+        [np.arange(end - len(each.p), end) for each, end in zip(own, np.cumsum(lengths), strict=True)]
+    )
+    ids = torch.tensor([token for each in own for token in each.ids], device=device)
+    log_q = network(ids, lengths, torch.from_numpy(wanted).to(device)).float().log_softmax(1)
+    p = torch.cat([each.p for each in own]).to(device)
+    kept = log_q.gather(1, torch.cat([each.tokens for each in own]).to(device))
+    log_q = torch.cat([kept, _with_the_rest(kept.exp())[:, -1:].log()], 1)
+    return (p.xlogy(p) - p * log_q).sum(1).mean()

@@ -51,6 +51,27 @@ def _show_variety(record: dict[str, Any]) -> None:
         )
 
 
+def _show_confidence(fit: dict[str, Any]) -> None:
+    print(
+        f"{fit['accuracy']:.0%} of {fit['questions']:,} questions were answered rightly. On questions left out of the "
+        f"fit, the confidence has an AUROC of {fit['auroc']:.2f} and an ECE of {fit['ece']:.3f}."
+    )
+    at = fit.get("at_threshold", fit["most_accurate"])
+    leaves = (
+        f"{at['answered']:,} of {fit['questions']:,} questions answered, {at['accuracy']:.0%} of them rightly "
+        f"(95% interval: {at['interval'][0]:.0%} to {at['interval'][1]:.0%})"
+    )
+    if "threshold" in fit:
+        print(f"--abstain withholds replies below {at['threshold']:.3f}. That leaves {leaves}.")
+    elif fit["wanted_accuracy"]:
+        print(
+            f"An accuracy of {fit['wanted_accuracy']:.0%} cannot be had, so no threshold is set. "
+            f"The best leaves {leaves}."
+        )
+    else:
+        print("--accuracy would also set a threshold for --abstain.")
+
+
 def calibrate(
     model: Path,
     corpus: str,
@@ -61,7 +82,7 @@ def calibrate(
     loading: Annotated[LoadingSettings | None, Parameter(name="*", group="Hardware")] = None,
     reading: Annotated[CorpusOptions | None, Parameter(name="*", group="Reading the corpus")] = None,
 ) -> None:
-    """Choose a model's decoding on validation dialogues, and store it. Every other command then uses it.
+    """Choose a model's decoding on conversations, or fit its confidence on questions. Other commands then use it.
 
     Parameters
     ----------
@@ -74,11 +95,15 @@ def calibrate(
     """
     opened = open_corpus(corpus, reading)
 
-    from bodeb.replying.calibration.calibrate import PLOT, calibrate_model
+    from bodeb.replying.calibration.calibrate import CONFIDENCE_PLOT, PLOT, calibrate_model
 
     record = calibrate_model(model, opened, settings or CalibrationSettings(), loading or LoadingSettings())
     if as_json:
         print(json.dumps(record, indent=2))
+        return
+    if record["search"] == "confidence":
+        _show_confidence(record)
+        print(printable(f"The fit is stored. Its plots are in {model / CONFIDENCE_PLOT}."))
         return
     if record["search"] == "variety":
         _show_variety(record)

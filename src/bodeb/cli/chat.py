@@ -13,7 +13,7 @@ from bodeb.support.errors import BodebError
 from bodeb.support.terminal import printable, stderr, stdout
 
 if TYPE_CHECKING:
-    from bodeb.replying.messages import Token
+    from bodeb.replying.messages import Generated, Token
 
 _HELP = "/again gives another reply, /reset starts over, /quit leaves. Start with // to send a slash."
 _SHADES = ((0.85, "underline red"), (0.6, "yellow"))
@@ -29,6 +29,20 @@ def _show(pieces: Iterable["Token"], label: str) -> None:
                 print(printable(piece.text), end="", flush=True)
     finally:
         print()
+
+
+def _show_measures(reply: "Generated") -> None:
+    if reply.confidence is not None:
+        whose = " in the reply that was withheld" * reply.abstained
+        stderr.print(
+            f"confidence {reply.confidence:.0%}{whose}{' (uncalibrated)' * (not reply.calibrated)}",
+            style="dim",
+        )
+    if measured := reply.uncertainty:
+        stderr.print(
+            f"uncertainty {measured.total:.2f} nats a token, of which epistemic {measured.epistemic:.3f}",
+            style="dim",
+        )
 
 
 def chat(
@@ -84,11 +98,8 @@ def chat(
                     stderr.print(_HELP, style="dim")
                 case _:
                     _show(session.say(message[1:] if message.startswith("//") else message), bot)
-            if session.last and (measured := session.last.uncertainty):
-                stderr.print(
-                    f"uncertainty {measured.total:.2f} nats a token, of which epistemic {measured.epistemic:.3f}",
-                    style="dim",
-                )
+            if session.last:
+                _show_measures(session.last)
             session.last = None
         except BodebError as error:
             if not you and message.lower() != "/again":  # a script must not take a missing reply for success

@@ -11,7 +11,7 @@ COMMON = {
     "data": ["--speaker", "--format"],
     "train": ["--base", "--method", "--minutes", "--epochs", "--system", "--lora-rank"],
     "convert": ["--method", "--alpha", "--system"],
-    "calibrate": ["--minutes", "--coherence-budget", "--device"],
+    "calibrate": ["--minutes", "--accuracy", "--coherence-budget", "--device"],
     "generate": ["--limit", "--draws", *_DECODING],
     "evaluate": ["--contexts", "--references"],
     "compare": ["--baseline"],
@@ -29,7 +29,7 @@ PARTS = {
     },
     "Decoding": {
         "Weight noise": ["--mean", "--noise", "--fixed-draw", "--independent", "--noise-seed"],
-        "Uncertainty": ["--uncertainty", "--abstain", "--fallback"],
+        "Confidence": ["--confidence", "--min-confidence", "--abstain", "--fallback", "--uncertainty"],
         "Hardware": ["--batch-size"],
     },
 }

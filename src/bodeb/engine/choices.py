@@ -14,7 +14,7 @@ A model that knows no answers only makes small talk. For it, every step but a qu
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -52,26 +52,22 @@ def _goes_on(before: str, text: str) -> bool:
     )
 
 
-def content_words(tokens: Sequence[int], profile: Profile) -> Iterator[str]:
-    word, before = "", ""
-    for token in tokens:
-        text = profile.texts[token]
-        if not _goes_on(before, text):
-            if word:
-                yield word.casefold()
-            word = text.strip() if profile.specific[token] else ""
-        elif word:
-            word += text
-        before = text
-    if word:
-        yield word.casefold()
+def content_spans(tokens: Sequence[int], profile: Profile) -> list[tuple[str, range]]:
+    """Each content word, and the places of its tokens."""
+    texts = [profile.texts[token] for token in tokens]
+    starts = [at for at, pair in enumerate(pairwise(["", *texts])) if not _goes_on(*pair)]
+    return [
+        ("".join(texts[start:end]).strip().casefold(), range(start, end))
+        for start, end in pairwise([*starts, len(texts)])
+        if profile.specific[tokens[start]]
+    ]
 
 
 class Words:
     """A text's content words, as a token would begin them: `straw` and `strawberries` both match `strawberry`."""
 
     def __init__(self, tokens: Sequence[int], profile: Profile, shortest: int = 1) -> None:
-        self._whole = set(content_words(tokens, profile))
+        self._whole = {word for word, _ in content_spans(tokens, profile)}
         self._starts = {word[:end] for word in self._whole for end in range(shortest, min(len(word), 24))}
 
     def __contains__(self, start: str) -> bool:

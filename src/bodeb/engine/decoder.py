@@ -120,6 +120,8 @@ def overruling(standing: DecodingSettings, sent: dict[str, Any]) -> DecodingSett
         overruled = {"variety", "paper", "mean", *standing.by_hand()}
     elif asked.by_hand():
         overruled = {"variety", "paper"}
+    if sent.get("abstain") is False:
+        overruled |= {"min_confidence"}
     if asked.mean:
         overruled |= {"noise", "fixed_draw", "independent"}
     return DecodingSettings(**{**standing.model_dump(exclude_unset=True, exclude=overruled), **sent})

@@ -41,6 +41,7 @@ class Request:
     alternatives: int | None = None
     """Record each token's log-probability, and those of this many of the likeliest."""
     wants_pmi: bool = False
+    wants_doubts: bool = False
     heard: list[int] = field(default_factory=list)
     """For the default decoder: the system prompt and the user's turns, which may be quoted."""
     said: list[list[int]] = field(default_factory=list)
@@ -63,6 +64,13 @@ class Odds(NamedTuple):
         return Odds(float(log_p[token]), list(zip(ids.tolist(), values.tolist(), strict=True)))
 
 
+class Doubt(NamedTuple):
+    """The model's own, at one step: of the token that was chosen, and of the whole distribution."""
+
+    log_p: float
+    entropy: float
+
+
 @dataclass(eq=False)
 class Row:
     """One candidate for one sibling."""
@@ -77,6 +85,10 @@ class Row:
     """The same tokens after `Request.bare_prompt`, at the mean."""
     finish_reason: FinishReason | None = None
     odds: list[Odds] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
+    """Of the first steps, the ending among them."""
+    is_open: bool = False
+    """Whether the prompt has many right replies. It is known only with a profile."""
     log_p: float = 0.0
     log_q: float = 0.0
     """With `bare`: the reply's log-probabilities with and without its context, its end included."""

@@ -19,13 +19,14 @@ from bodeb.engine.decoder import Decoder
 from bodeb.engine.guidance import Repeats, guided
 from bodeb.engine.processors import processed
 from bodeb.engine.profile import Profile
-from bodeb.engine.request import Odds, Row
+from bodeb.engine.request import Doubt, Odds, Row
 from bodeb.engine.vocabulary import Vocabulary
 from bodeb.models.protocol import Line
 
 _OFFSETS = 1 << 22
 _USUAL_NUCLEUS = 1024
 _OPTIONS = 64
+_STEPS_DOUBTED = 32
 
 
 @cache
@@ -84,7 +85,7 @@ class Sampler:
         self._ends = self._tensor([end for end in sorted(vocabulary.ends) if end < len(self._visible)])
         self._states: dict[Row, _RowState] = {}
         self.profile: Profile | None = None
-        """Must be set before the default decoder is used."""
+        """Must be set before the default decoder is used, or doubts are wanted."""
 
     def _tensor(self, values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.vocabulary.visible.device)
@@ -108,10 +109,11 @@ class Sampler:
         request, ends = row.request, self.vocabulary.ends
         offsets = table_offsets(row.sampling_seed, request.max_new_tokens).tolist()
         state = self._states[row] = _RowState(offsets, None, has_spoken=request.continues)
+        if self.profile and (request.decoder.avoidance or request.wants_doubts):
+            row.is_open = not request.continues and self.profile.is_open(logits)
         if request.decoder.avoidance:
             assert self.profile
-            is_open = not request.continues and self.profile.is_open(logits)
-            state.chooser = Chooser(row, self.profile, is_open, ends)
+            state.chooser = Chooser(row, self.profile, row.is_open, ends)
         elif request.decoder.repeat_penalty:
             state.repeats = Repeats(request.prompt, ends)
         return state
@@ -120,7 +122,12 @@ class Sampler:
         states = [self._state(row, own) for row, own in zip(rows, logits, strict=True)]
         reported = any(row.request.alternatives is not None for row in rows)
         steered = any(row.request.processors for row in rows)
-        log_p = logits.log_softmax(1) if reported or decoder.is_guided or log_q is not None else logits
+        doubted = [
+            at for at, row in enumerate(rows) if row.request.wants_doubts and len(row.tokens) < _STEPS_DOUBTED
+        ]
+        log_p = (
+            logits.log_softmax(1) if reported or doubted or decoder.is_guided or log_q is not None else logits
+        )
         # Barred first, or a barred token could be the only plausible one.
         scores = logits.copy_(log_p) if decoder.is_guided and not steered else logits
         if steered:
@@ -154,6 +161,16 @@ class Sampler:
             both = torch.cat([log_p.gather(1, places), log_q.gather(1, places)], 1)
             for row, (p, q) in zip(rows, both.tolist(), strict=True):
                 row.log_p, row.log_q = row.log_p + p, row.log_q + q
+        if doubted:
+            self._note_doubts(rows, doubted, chosen, log_p)
+
+    def _note_doubts(self, rows: list[Row], doubted: list[int], chosen: list[int], log_p: Tensor) -> None:
+        # The floor keeps out subnormal numbers, which are slow, and a barred token's 0 * -inf.
+        log_p = (log_p if len(doubted) == len(rows) else log_p[doubted]).clamp_(min=-50)
+        own = log_p.gather(1, self._tensor([chosen[at] for at in doubted])[:, None])[:, 0]
+        entropy = log_p.exp().mul_(log_p).sum(1).neg_()
+        for at, doubt in zip(doubted, torch.stack([own, entropy], 1).tolist(), strict=True):
+            rows[at].doubts.append(Doubt(*doubt))
 
     def _by_choosers(self, states: list[_RowState], log_p: Tensor, offsets: Tensor) -> Iterator[int]:
         """One at a time, as each sibling must see what those before it have just chosen."""

@@ -49,6 +49,10 @@ class DecodingSettings(Settings):
     """Write this many replies, and keep the one that the model ranks first."""
     max_new_tokens: int | None = Field(None, gt=0)
     """The longest reply, in tokens; at most half the window. By default 512, or 64 for a decoder set by hand."""
+    confidence: bool = True
+    """Estimate the chance that each reply is right. It needs no further pass."""
+    min_confidence: float | None = Field(None, ge=0, le=1)
+    """Give the fallback in place of a reply whose confidence is lower."""
     uncertainty: bool = False
     """Measure total, aleatoric and epistemic uncertainty, in one more pass under eight draws."""
     abstain: bool = False
@@ -72,6 +76,8 @@ class DecodingSettings(Settings):
             raise ValueError("give only one of --mean and --noise")
         if self.paper and self.variety is not None:
             raise ValueError("give only one of --paper and --variety")
+        if self.min_confidence and not self.confidence:
+            raise ValueError("give only one of --min-confidence and --no-confidence")
         return self
 
     @property

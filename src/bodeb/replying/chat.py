@@ -27,7 +27,7 @@ class ChatSession:
         self._offered: set[str] = set()
         self.turns: list[str] = []
         self.last: Generated | None = None
-        """The last reply, if its uncertainty was measured."""
+        """The last reply, with its measures."""
 
     def reset(self) -> None:
         self.turns = []
@@ -44,11 +44,14 @@ class ChatSession:
             (self.last,) = self._replier.generate([prompt], self._settings)
             pieces = iter(_pieces(self.last))
         else:
-            pieces = map(Token, self._replier.stream(prompt, self._settings))
+            pieces = map(Token, self._streamed(prompt))
         for piece in pieces:
             reply += piece.text
             yield piece
         self.turns, self._offered = [*turns, reply.strip()], {reply.strip()}
+
+    def _streamed(self, prompt: Prompt) -> Iterator[str]:
+        self.last = yield from self._replier.stream(prompt, self._settings)
 
     def again(self) -> list[Token]:
         """Replace the last reply with one that has not been offered yet."""

@@ -57,7 +57,7 @@ class VariedDecoding(LogitsProcessor):
     def __init__(self, model: Any, tokenizer: Any, variety: float, seed: int | None) -> None:
         self._replier = replier = replier_beside(model, tokenizer)
         self._settings = DecodingSettings(
-            variety=variety, seed=seed or 0, max_new_tokens=replier.context_limit
+            confidence=False, variety=variety, seed=seed or 0, max_new_tokens=replier.context_limit
         )
         self._decoder = replace(choose_decoder(self._settings, replier.card), noise=0.0, candidates=1)
         self._is_seeded, self._pad = seed is not None, tokenizer.pad_token_id

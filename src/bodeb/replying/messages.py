@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bodeb.engine.request import FinishReason, Processor
+from bodeb.replying.confidence import Signals
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,11 @@ class Generated:
     """The text is the fallback. The measures are those of the reply that it replaced."""
     echoed: tuple[Token, ...] = ()
     """The prompt, if it asked for that."""
+    confidence: float | None = None
+    """The chance that a finished reply is right, from 0 to 1."""
+    calibrated: bool = False
+    """Whether `bodeb calibrate` has fitted the confidence to this model. If not, it only ranks replies."""
+    signals: Signals | None = field(default=None, repr=False, compare=False)
 
     def unsureness(self, measure: str) -> float:
         """One of `MEASURES`; 0 where it was not measured."""

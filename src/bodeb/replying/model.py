@@ -40,7 +40,7 @@ class Model:
     def answers(
         self, context: Turns, draws: int = 1, *, system: str | None = None, **settings: Any
     ) -> list[Generated]:
-        """`draws` replies to one context, each with its tokens and how unsure the model is of them."""
+        """`draws` replies to one context, each with its confidence, its tokens and how unsure the model is of them."""
         prompting, decoding = grouped({"uncertainty": True, **settings}, PromptSettings, DecodingSettings)
         prompt = replace(prompting.applied_to(prompt_of(context, system)), draws=range(draws))
         return list(self._replier.generate([prompt] if draws > 0 else [], decoding))
@@ -63,7 +63,9 @@ class Model:
 
 
 def _for_text(settings: dict[str, Any]) -> tuple[PromptSettings, DecodingSettings]:
-    prompting, decoding = grouped(settings, PromptSettings, DecodingSettings)
+    """With only text to return, the confidence is worked out just for a threshold."""
+    unwanted = {} if settings.get("min_confidence") else {"confidence": False}
+    prompting, decoding = grouped(unwanted | settings, PromptSettings, DecodingSettings)
     if prompting.logprobs:
         raise BodebError("logprobs: this call returns only text. Call `answers`, and read its `tokens`.")
     return prompting, decoding

@@ -1,7 +1,7 @@
 """Prompts to replies, as text. Each prompt has settings of its own, and may come at any time. For one thread."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,8 @@ from bodeb.engine.settings import DecodingSettings
 from bodeb.models.folder import ModelCard
 from bodeb.models.rendering import Conversation, Renderer
 from bodeb.models.windows import fit_prompt
-from bodeb.replying.measures import measured
+from bodeb.replying.confidence import Asked, chance, signals_of
+from bodeb.replying.measures import Withholding, measured
 from bodeb.replying.messages import Generated, Prompt
 from bodeb.replying.profiling import profile_of
 from bodeb.replying.raw import echo, encode_raw
@@ -37,6 +38,8 @@ class Ticket:
     request: Request
     spellings: list[Spelling]
     replies: list[Generated]
+    withholding: Withholding
+    asked: Asked | None
     error: Exception | None = None
 
     @property
@@ -90,8 +93,7 @@ class Replier:
         alone: bool = False,
     ) -> Ticket:
         """A `decoder` overrules the settings' own. `alone` promises that no other prompt will share the batch."""
-        if settings.abstain and "abstention" not in self.card.calibration:
-            raise BodebError("this model has no threshold to abstain at. Run `bodeb calibrate` on it first.")
+        withholding, asked = Withholding.of(settings, self.card), None
         if prompt.begun and self.scheduler.baseline:
             raise BodebError(f"a {self.card.method} model cannot continue a reply. End with the user's turn.")
         decoder = decoder or choose_decoder(settings, self.card)
@@ -120,17 +122,20 @@ class Replier:
             lasting=fixed is not None or settings.independent or one_row,
             batch_size=settings.batch_size,
             alternatives=prompt.logprobs,
-            wants_pmi=settings.uncertainty or settings.abstain,
+            wants_pmi=settings.uncertainty or bool(withholding.rule),
+            wants_doubts=settings.confidence or bool(withholding.least_confidence),
         )
+        if request.wants_doubts:
+            persona = self.persona(prompt.system) if prompt.raw is None else None
+            asked = Asked(prompt.turns, persona, self.renderer, self._profile(), self.context_limit)
         if decoder.avoidance:
             self._prepare_choices(request, prompt)
         self.scheduler.submit(request)
         spellings = [
             Spelling(self.renderer, prompt.begun, None if prompt.raw is None else ids) for _ in seeds
         ]
-        self.tickets[request] = Ticket(
-            prompt, settings, request, spellings, [Generated("", None, echoed=echoed)] * len(seeds)
-        )
+        unbegun = [Generated("", None, echoed=echoed)] * len(seeds)
+        self.tickets[request] = Ticket(prompt, settings, request, spellings, unbegun, withholding, asked)
         return self.tickets[request]
 
     def _profile(self) -> Profile:
@@ -175,18 +180,28 @@ class Replier:
         """What may be shown of a sibling now."""
         prompt, settings, as_it_was = ticket.prompt, ticket.settings, ticket.replies[row.sibling]
         if not row.finish_reason and (
-            settings.abstain or not row.tokens or not (prompt.streams or prompt.stops)
+            ticket.withholding.applies or not row.tokens or not (prompt.streams or prompt.stops)
         ):
             return as_it_was
         reply = replace(ticket.spellings[row.sibling].grown(row), echoed=as_it_was.echoed)
-        if row.finish_reason and (settings.uncertainty or settings.abstain):
-            reply = measured(self, prompt.turns[-1], row, reply, settings)
+        if row.finish_reason and row.request.wants_pmi:
+            reply = measured(self, prompt.turns[-1], row, reply, settings, ticket.withholding.rule)
         shown = apply_stops(reply, prompt.stops)
-        if shown.finish_reason and not row.finish_reason:
+        if not shown.finish_reason:
+            return shown
+        if not row.finish_reason:
             if settings.uncertainty:  # which is measured only on a reply that has run to its own end
                 return as_it_was
             self.scheduler.cancel(ticket.request, row.sibling)
-        return shown
+        if ticket.asked:
+            shown = self._with_confidence(shown, row, ticket.asked)
+        return ticket.withholding.applied_to(shown, settings.fallback)
+
+    def _with_confidence(self, reply: Generated, row: Row, asked: Asked) -> Generated:
+        weights = self.card.calibration.get("confidence", {}).get("weights")
+        signals = signals_of(row, len(reply.tokens), asked, self._profile()) if reply.text.strip() else None
+        confidence = chance(signals, weights) if signals else 0.0
+        return replace(reply, confidence=confidence, calibrated=weights is not None, signals=signals)
 
     def _await(self, ticket: Ticket) -> None:
         if not ticket.error:
@@ -219,8 +234,8 @@ class Replier:
             for ticket in tickets:
                 self.cancel(ticket)
 
-    def stream(self, prompt: Prompt, settings: DecodingSettings) -> Iterator[str]:
-        """The first sibling's text, in pieces as it is written."""
+    def stream(self, prompt: Prompt, settings: DecodingSettings) -> Generator[str, None, Generated]:
+        """The first sibling's text, in pieces as it is written. Returns the whole reply."""
         ticket, shown = self.submit(replace(prompt, streams=True), settings, alone=True), ""
         try:
             while not ticket.finished or ticket.replies[0].text != shown:
@@ -229,5 +244,6 @@ class Replier:
                 else:
                     yield text[len(shown) :]
                     shown = text
+            return ticket.replies[0]
         finally:
             self.cancel(ticket)

@@ -78,8 +78,9 @@ def _line(record: dict[str, Any]) -> bytes:
 
 
 def _record(
-    run: str, context: Context, prompt: Prompt, draw: int, generated: Generated, seed: int
+    run: str, context: Context, prompt: Prompt, draw: int, generated: Generated, decoding: DecodingSettings
 ) -> dict[str, Any]:
+    may_abstain = decoding.uncertainty or decoding.abstain or decoding.min_confidence is not None
     return {
         "run": run,
         "context": context.turns,
@@ -87,14 +88,16 @@ def _record(
         "reference": context.answers or context.reference,
         "dialogue_id": context.dialogue_id,
         **({"system": prompt.system} if prompt.system else {}),
-        "seed": seed,
+        "seed": decoding.seed,
         "draw": draw,
         "finish_reason": generated.finish_reason,
         **(
-            {"genericness": round(generated.genericness, 4), "abstained": generated.abstained}
-            if generated.genericness is not None
-            else {}
+            {}
+            if generated.confidence is None
+            else {"confidence": generated.confidence, "calibrated": generated.calibrated}
         ),
+        **({} if generated.genericness is None else {"genericness": round(generated.genericness, 4)}),
+        **({"abstained": generated.abstained} if may_abstain else {}),
         **(_uncertainty(generated) if generated.uncertainty else {}),
         **(_logprobs(generated) if prompt.logprobs is not None else {}),
     }
@@ -159,6 +162,7 @@ def _run_name(
         decoder.stored(),
         card.calibration.get("abstention") if decoding.abstain else None,
         *([loading.context_limit] if loading.context_limit else []),
+        *([card.calibration["confidence"]] if "confidence" in card.calibration else []),
     )
     return f"{derive_seed(*recipe, *weights):016x}"
 
@@ -215,6 +219,7 @@ def write_replies(
     if out.exists() and not overwrite and not prompting.identity() and _begun_by(out, earlier):
         # The first release began it, so it goes on with that one's decoder and rendering.
         run, decoder, replier = earlier, first_decoder, copy(replier)
+        decoding = decoding.model_copy(update={"confidence": False})
         if replier.renderer.version > 1:
             replier.renderer = Renderer(load_tokenizer(card.base), card.rendering, 1)
 
@@ -231,9 +236,7 @@ def write_replies(
             task = bar.add_task("Replying", total=len(work), completed=done)
             # A file that is to be overwritten stands until there is a reply to put in its place.
             for (context, prompt, draw), generated in zip(work[done:], replies, strict=True):
-                size = _write_from(
-                    out, size, _line(_record(run, context, prompt, draw, generated, decoding.seed))
-                )
+                size = _write_from(out, size, _line(_record(run, context, prompt, draw, generated, decoding)))
                 bar.advance(task)
         _write_from(out, size, b"")
     return len(work)

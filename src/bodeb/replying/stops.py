@@ -9,7 +9,7 @@ from bodeb.replying.messages import Generated, Token
 def apply_stops(reply: Generated, stops: Sequence[str]) -> Generated:
     """The reply up to its first stop string. An unfinished one also loses an ending that may grow into one."""
     text = reply.text
-    if not stops or reply.abstained:
+    if not stops:
         return reply
     # The one that is complete first, so that the cut is the same however many tokens came at once.
     if found := [(text.find(stop) + len(stop), text.find(stop)) for stop in stops if stop in text]:

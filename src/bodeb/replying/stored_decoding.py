@@ -3,17 +3,23 @@
 import json
 from pathlib import Path
 
-from pydantic import BaseModel, FiniteFloat, TypeAdapter
+from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter
 
 from bodeb.engine.decoder import Decoder
 from bodeb.engine.settings import DecodingSettings
 from bodeb.models.folder import ModelCard, blaming_the_card
+from bodeb.replying.confidence import Signals
 from bodeb.replying.messages import MEASURES
 
 
 class _AbstentionRule(BaseModel, strict=True):
     measure: str
     threshold: FiniteFloat
+
+
+class _ConfidenceFit(BaseModel, strict=True):
+    weights: dict[str, FiniteFloat]
+    threshold: float | None = Field(None, ge=0, le=1)
 
 
 def check_decoding(folder: Path, card: ModelCard) -> None:
@@ -28,3 +34,7 @@ def check_decoding(folder: Path, card: ModelCard) -> None:
         rule = card.calibration.get("abstention")
         if rule is not None and _AbstentionRule.model_validate(rule).measure not in MEASURES:
             raise ValueError(f"the measure must be one of {', '.join(MEASURES)}")
+    with blaming_the_card(folder, "calibration.confidence"):
+        fit = _ConfidenceFit.model_validate(card.calibration.get("confidence", {"weights": {}}))
+        if not fit.weights.keys() <= set(Signals._fields):
+            raise ValueError(f"the weights must be among {', '.join(Signals._fields)}")

@@ -60,11 +60,11 @@ def _sampled(stock: Any, prompts: list[list[int]], ends: set[int], room: int, se
             ids,
             attention_mask=mask,
             position_ids=positions,
-            past_key_values=cache,
+            cache=cache,
             use_cache=True,
             logits_to_keep=1,
         )
-        cache, p = output.past_key_values, output.logits[:, -1].float().softmax(1)
+        cache, p = output["cache"], output.logits[:, -1].float().softmax(1)
         p, tokens = (each.cpu() for each in p.topk(min(_KEPT, p.shape[1])))
         chosen = tokens.gather(1, torch.multinomial(p, 1, generator=generator))
         steps.append((chosen[:, 0], tokens, _with_the_rest(p)))

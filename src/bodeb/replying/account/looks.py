@@ -54,7 +54,7 @@ class _Looker:
             raise _OutOfTimeError
 
     def _greedy(self, prompts: list[Prompt], longest: int) -> list[Generated]:
-        settings = DecodingSettings(max_new_tokens=longest)
+        settings = DecodingSettings(max_new_tokens=longest, confidence=False)
         tickets = [self._model.submit(prompt, settings, GREEDY) for prompt in prompts]
         while self._model.tickets:
             self._check_the_clock()

@@ -1,4 +1,4 @@
-"""An account as one page that loads nothing from outside. Users' text reaches it only through the template's escaping."""
+"""An account as a page that loads nothing from outside. Users' text reaches it only through escaping."""
 
 import io
 from importlib.resources import files

@@ -56,7 +56,9 @@ def _learning(log: Sequence[Validation], halfway_nll: float | None, kept: int) -
 
 def _copying(after: Look) -> Iterator[Verdict]:
     if after.copied is not None:
-        found = f"{after.copied:.0%} of its replies to training contexts repeat {COPIED_WORDS} words of the line in a row"
+        found = (
+            f"{after.copied:.0%} of replies to training contexts have {COPIED_WORDS} words in a row of theirs"
+        )
         if after.copied >= _COPIES:
             yield Verdict(
                 "Copying", True, f"It copies its training lines: {found}. Others could read them out of it."
@@ -90,7 +92,7 @@ def _ability(before: Look, after: Look) -> Iterator[Verdict]:
 def _variety(before: Look, after: Look) -> Iterator[Verdict]:
     if before.variety is not None and after.variety is not None and before.variety >= _LEAST_VARIETY:
         lost = after.variety < _KEPT * before.variety
-        found = f"{SAMPLES} samples hold {after.variety:.1f} different right answers, against {before.variety:.1f} before"
+        found = f"different right answers in {SAMPLES} samples went from {before.variety:.1f} to {after.variety:.1f}"
         yield Verdict("Variety", lost, f"It has {'lost' if lost else 'kept its'} variety: {found}.")
 
 

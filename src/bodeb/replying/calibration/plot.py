@@ -53,7 +53,46 @@ def plot_calibration(record: dict[str, Any], out: Path) -> None:
     axes = figure.add_subplot()
     (_variety if record["search"] == "variety" else _top_k)(axes, record)
     axes.set_title(f"Calibration on {record['contexts']:,} validation contexts", loc="left")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    _save(figure, out)
+
+
+def plot_confidence(fit: dict[str, Any], out: Path) -> None:
+    figure = Figure(figsize=(9, 4.2), layout="constrained")
+    bins, covered = figure.add_subplot(1, 2, 1), figure.add_subplot(1, 2, 2)
+    _, said, found = zip(*fit["reliability"], strict=True)
+    bins.plot([0, 1], [0, 1], color=_GUIDE, linestyle="--", linewidth=1, label="Ideal")
+    bins.plot(said, found, "o-", color=_OTHER, label="Bins of equal count")
+    bins.set(xlabel="Confidence", ylabel="Share that is right")
+    bins.set_title(f"Reliability: ECE {fit['ece']:.3f}", loc="left")
+    answered, accuracy = zip(*fit["coverage"], strict=True)
+    covered.plot(
+        [count / fit["questions"] for count in answered], accuracy, color=_OTHER, label="Each threshold"
+    )
+    if fit["wanted_accuracy"]:
+        covered.axhline(fit["wanted_accuracy"], color=_GUIDE, linestyle="--", linewidth=1, label="Wanted")
+    if at := fit.get("at_threshold"):
+        error = [[abs(end - at["accuracy"])] for end in at["interval"]]
+        covered.errorbar(
+            at["answered"] / fit["questions"],
+            at["accuracy"],
+            error,
+            fmt="o",
+            color=_CHOSEN,
+            label="--abstain",
+        )
+    covered.set(
+        xlabel="Share of questions answered",
+        ylabel="Share of those that is right",
+        xlim=(0, 1.02),
+        ylim=(0, 1.02),
+    )
+    covered.set_title(f"Accuracy against coverage, on {fit['questions']:,} questions", loc="left")
+    _save(figure, out)
+
+
+def _save(figure: Figure, out: Path) -> None:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False)
     with atomic_path(out) as scratch, rc_context({"svg.hashsalt": "bodeb"}):
         figure.savefig(scratch, format="svg", metadata={"Date": None, "Creator": None})

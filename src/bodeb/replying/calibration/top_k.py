@@ -20,7 +20,7 @@ _METRICS = ("bleu2", "rouge2", "dist1", "dist2", "nasl")
 
 def search_top_k(model: Replier, corpus: Corpus, settings: CalibrationSettings) -> dict[str, Any]:
     decoding = DecodingSettings(
-        paper=True, **settings.model_dump(include={"seed", "max_new_tokens", "batch_size"})
+        confidence=False, paper=True, **settings.model_dump(include={"seed", "max_new_tokens", "batch_size"})
     )
     published = choose_decoder(decoding, model.card)
 

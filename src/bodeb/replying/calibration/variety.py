@@ -31,7 +31,7 @@ class VarietySearch:
     def __init__(self, model: Replier, settings: CalibrationSettings, scoring: ScoreOptions) -> None:
         self._model, self._settings, self._scoring = model, settings, scoring
         self._decoding = DecodingSettings(
-            **settings.model_dump(include={"seed", "max_new_tokens", "batch_size"})
+            **settings.model_dump(include={"seed", "max_new_tokens", "batch_size"}), confidence=False
         )
         self._end = monotonic() + 60 * settings.minutes
         self._search_end = self._end - 60 * settings.minutes * _ABSTENTION_TIME * bool(settings.abstain_share)

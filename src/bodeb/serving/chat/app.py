@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from bodeb.engine.decoder import default_variety
 from bodeb.engine.settings import DecodingSettings
+from bodeb.replying.measures import can_abstain
 from bodeb.replying.messages import Generated
 from bodeb.serving.chat.bodies import AnyRequest, ChatRequest, ResponsesRequest, TextRequest
 from bodeb.serving.chat.metrics import CountRequests, Metrics
@@ -95,8 +96,8 @@ def _describe(service: Service) -> dict[str, Any]:
         "method": card.method,
         "context_limit": service.worker.replier.context_limit,
         "variety": (default_variety(card) or 0.0) if defaults.variety is None else defaults.variety,
-        "can_abstain": "abstention" in card.calibration,
-        "abstain": defaults.abstain,
+        "can_abstain": can_abstain(card) or bool(defaults.min_confidence),
+        "abstain": defaults.abstain or bool(defaults.min_confidence),
         "limits": {
             "n": limits.most_replies,
             "messages": limits.max_messages,

@@ -65,6 +65,8 @@ class AnyRequest(_Strict):
     repeat_penalty: float | None = Field(None, ge=0, le=100)
     length_bonus: float | None = Field(None, ge=-100, le=100)
     candidates: int | None = Field(None, ge=1)
+    confidence: bool | None = None
+    min_confidence: float | None = Field(None, ge=0, le=1)
     uncertainty: bool | None = None
     abstain: bool | None = None
     fallback: str | None = Field(None, max_length=1000)

@@ -36,6 +36,8 @@ def event(data: Json) -> bytes:
 def measures(reply: Generated) -> Json:
     """What bodeb adds to a finished reply."""
     found: Json = {"abstained": reply.abstained} if reply.finish_reason else {}
+    if reply.confidence is not None:
+        found |= {"confidence": reply.confidence, "calibrated": reply.calibrated}
     if reply.uncertainty:
         found["uncertainty"] = asdict(reply.uncertainty) | {
             "tokens": [

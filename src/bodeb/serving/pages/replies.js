@@ -73,11 +73,16 @@ export function origin({ asks: [{ variety, seed, avoid }] }) {
   return `Variety ${variety.toFixed(2)}${avoid ? " · avoiding earlier tries" : ""} · seed ${seed}`;
 }
 
+function confidence({ sure, ending }) {
+  if (!sure || ending === "declined") return "";
+  return `Confidence ${Math.round(100 * sure[0])}%${sure[1] ? "" : " (uncalibrated)"}`;
+}
+
 /** A reply that the chat went on from. */
 export function replyBubble(reply, { changed, explain }) {
   const said = replyText(reply, changed);
   const { n } = reply.asks[0];
-  const facts = [ENDINGS[reply.ending], origin(reply), n > 1 && `reply ${reply.index + 1} of ${n}`];
+  const facts = [ENDINGS[reply.ending], confidence(reply), origin(reply), n > 1 && `reply ${reply.index + 1} of ${n}`];
   const footer = element("button", { className: "note facts", onclick: explain }, facts.filter(Boolean).join(" · "));
   said.classList.add("bubble", "bot");
   return Object.assign(element("div", { className: "reply" }, said, footer), { refresh: said.refresh });
@@ -94,9 +99,10 @@ export function replyCard(reply, { changed, choose, resume, isChosen, isIdle }) 
   card.refresh = () => {
     said.refresh();
     const empty = Boolean(reply.ending) && !reply.text.trim();
-    note.textContent = ENDINGS[reply.ending] || (empty ? "No reply" : "");
+    const ending = ENDINGS[reply.ending] || (empty ? "No reply" : "");
+    note.textContent = [ending, !empty && confidence(reply)].filter(Boolean).join(" · ");
     footer.hidden = !note.textContent;
-    more.hidden = empty || reply.ending === "declined";
+    more.hidden = !ending || empty || reply.ending === "declined";
     more.disabled = !isIdle();
     Object.assign(radio, { checked: isChosen(), disabled: empty });
     card.ariaBusy = String(!reply.ending);

@@ -1,5 +1,6 @@
-// A reply is { text, doubts, ending, asks, index, html, htmlOf }. This file fills one from the API's stream.
+// A reply is { text, doubts, sure, ending, asks, index, html, htmlOf }. This file fills one from the API's stream.
 //   doubts  by the place in `text` where a word starts: [doubt, total, epistemic]
+//   sure    its confidence, and whether that is calibrated
 //   ending  null while it is being written, and then a key of ENDINGS
 //   asks    what was asked for it: one request, and another each time that it was continued
 //   index   its place among the first request's replies
@@ -45,6 +46,7 @@ function extend(reply, choice) {
   reply.text += choice.delta.content ?? "";
   if (!choice.finish_reason) return;
   reply.ending = choice.abstained ? "declined" : choice.finish_reason === "length" ? "cut" : "whole";
+  if ("confidence" in choice) reply.sure ??= [choice.confidence, choice.calibrated]; // the answer is in its first part
   if (choice.uncertainty && !choice.abstained) addDoubts(reply, choice.uncertainty.tokens);
 }
 

@@ -31,7 +31,7 @@ from bodeb.replying.messages import Prompt
 from bodeb.replying.replier import Replier, Ticket
 from bodeb.scoring.metrics.answers import answer_given
 from bodeb.scoring.metrics.confidence import area_under_roc, calibration_error
-from bodeb.scoring.metrics.meaning import answer_classes, pairs_among_draws
+from bodeb.scoring.metrics.variety import answer_classes, pairs_among_draws
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.reply import Reply
 from bodeb.scoring.sample import Sample

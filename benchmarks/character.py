@@ -15,7 +15,7 @@ from bodeb.corpus import CorpusOptions, open_corpus
 from bodeb.models.network import Network
 from bodeb.models.pretrained import load_network, load_tokenizer
 from bodeb.models.rendering import Renderer
-from bodeb.training.loss import summed_nll
+from bodeb.training.loss import nll_and_logits
 from bodeb.training.tokens import tokenise
 
 
@@ -34,7 +34,9 @@ def held_out_perplexity(model: str, script: Path, speaker: str, system: str) -> 
     corpus = open_corpus(script, CorpusOptions(speaker=speaker))
     store = tokenise(corpus, "test", Renderer(load_tokenizer(model)), 1024, system)
     network = Network(load_network(model, torch.float32)).eval()
-    nll = sum(summed_nll(network, [store[i]], torch.device("cpu")).item() for i in range(len(store)))
+    nll = sum(
+        nll_and_logits(network, [store[i]], [], torch.device("cpu"))[0].item() for i in range(len(store))
+    )
     return math.exp(nll / store.scored_tokens)
 
 

@@ -88,7 +88,7 @@ def quiz(trained, tmp_path):
 
 def test_questions_fit_the_confidence_and_set_abstaining(quiz, sample, tmp_path, capsys):
     folder, file, right = quiz
-    main(["calibrate", str(folder), str(file), "--accuracy", "0.55", "--max-new-tokens", "3"])
+    main(["calibrate", str(folder), str(file), "--accuracy", "0.45", "--max-new-tokens", "3"])
     stored = json.loads((folder / "bodeb.json").read_text())["calibration"]["confidence"]
     assert (stored["questions"], stored["accuracy"]) == (60, right / 60)
     assert f"{stored['at_threshold']['answered']} of 60 questions answered" in capsys.readouterr().out

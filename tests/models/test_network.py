@@ -5,7 +5,7 @@ import torch
 
 from bodeb.models.attention import AttentionLayer, Sequences
 from bodeb.models.network import Network
-from bodeb.training.loss import summed_nll
+from bodeb.training.loss import nll_and_logits
 from bodeb.training.tokens import Sequence
 
 
@@ -16,7 +16,7 @@ def test_packed_loss_and_gradients_match_the_stock_model_one_sequence_at_a_time(
     sequences = [Sequence(chance.integers(5, size=n), np.arange(n) > n // 3) for n in (3, 30, 12)]
     ours, stock = Network(tiny.network(architecture)), tiny.network(architecture)
     assert ours.packs == (architecture not in tiny.UNPACKED)
-    loss = summed_nll(ours, sequences, torch.device("cpu"))
+    loss, _ = nll_and_logits(ours, sequences, [], torch.device("cpu"))
     expected = 0
     for sequence in sequences:
         ids = torch.tensor(sequence.ids)

@@ -15,6 +15,7 @@ from bodeb.replying.account import giving
 from bodeb.replying.account.looks import Look
 from bodeb.replying.account.verdicts import verdicts
 from bodeb.training import language_objective, rehearsal
+from bodeb.training.loss import nll_and_logits
 from bodeb.training.progress import Validation
 
 
@@ -114,6 +115,13 @@ def test_the_page_has_both_models_own_replies(base, sample, tmp_path):
     assert account.before.replies != account.after.replies
 
 
+def drift_of(stock, memories):
+    """Beside a sequence of its own, as in training."""
+    beside = [each.sequence for each in memories]
+    _, logits = nll_and_logits(Network(stock), beside[-1:], beside, torch.device("cpu"))
+    return rehearsal.drift(logits, memories).item()
+
+
 def test_the_pull_is_the_kl_from_the_base_model(monkeypatch):
     monkeypatch.setattr(rehearsal, "_KEPT", tiny.VOCABULARY)
     start, tuned = tiny.network("llama"), tiny.network("llama")
@@ -122,13 +130,16 @@ def test_the_pull_is_the_kl_from_the_base_model(monkeypatch):
         tuned.model.norm.weight.mul_(1.5)
         p, q = (
             torch.cat(
-                [each(torch.tensor([one.ids])).logits[0, -len(one.p) :] for one in memories[:3]]
+                [
+                    each(torch.from_numpy(one.sequence.ids[None, :-1])).logits[0, -len(one.p) :]
+                    for one in memories[:3]
+                ]
             ).log_softmax(1)
             for each in (start, tuned)
         )
         expected = torch.nn.functional.kl_div(q, p, log_target=True, reduction="batchmean").item()
-        assert rehearsal.drift(Network(tuned), memories, 0).item() == pytest.approx(expected, abs=1e-4)
-        assert rehearsal.drift(Network(start), memories, 0).item() == pytest.approx(0, abs=1e-4)
+        assert drift_of(tuned, memories[:3]) == pytest.approx(expected, abs=1e-4)
+        assert drift_of(start, memories[:3]) == pytest.approx(0, abs=1e-4)
     assert expected > 0.05
 
 
@@ -139,10 +150,8 @@ def test_a_chat_model_rehearses_by_default_and_so_stays_nearer_its_base(base, sa
 
     def drift(name, **settings):
         settings |= {"method": "finetune", "max_steps": 12, "batch_tokens": 100, "learning_rate": 3e-3}
-        network = Network(tiny.plain(bodeb.train(sample, tmp_path / name, base=base("llama"), **settings)))
-        return sum(
-            rehearsal.drift(network, memories, step).item() for step in range(30, 36)
-        )  # not yet rehearsed
+        tuned = tiny.plain(bodeb.train(sample, tmp_path / name, base=base("llama"), **settings))
+        return drift_of(tuned, memories[90:108])  # which it has not rehearsed
 
     assert drift("default") < 0.8 * drift("without", rehearsal=0)
 
@@ -150,17 +159,17 @@ def test_a_chat_model_rehearses_by_default_and_so_stays_nearer_its_base(base, sa
 @pytest.mark.parametrize("seconds_a_token", [0.002, 0.03])
 def test_minutes_bound_the_whole_run_on_a_slow_machine(base, sample, tmp_path, monkeypatch, seconds_a_token):
     """By a clock that only the network's passes advance. At the slower rate, one whole validation would not fit."""
-    spent, nll = [0.0], language_objective.summed_nll
+    spent, nll = [0.0], language_objective.nll_and_logits
 
-    def slow(network, sequences, device):
+    def slow(network, sequences, *others):
         spent[0] += (
             sum(len(each.ids) for each in sequences) * seconds_a_token * (3 if network.training else 1)
         )
-        return nll(network, sequences, device)
+        return nll(network, sequences, *others)
 
     ticks = itertools.count()
     monkeypatch.setattr(time, "monotonic", lambda: spent[0] + next(ticks) * 1e-9)
-    monkeypatch.setattr(language_objective, "summed_nll", slow)
+    monkeypatch.setattr(language_objective, "nll_and_logits", slow)
     corpus = {"train": tiny.dialogues(), "validation": tiny.dialogues()}
     bodeb.train(corpus, tmp_path, base=base("gpt2"), minutes=2, batch_tokens=100)
     assert 0.75 * 120 < spent[0] <= 120

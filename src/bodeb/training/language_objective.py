@@ -21,9 +21,9 @@ from bodeb.support.seeds import derive_seed
 from bodeb.training.adapters import Adapters
 from bodeb.training.batches import micro_batches
 from bodeb.training.hardware import Hardware
-from bodeb.training.loss import summed_nll
+from bodeb.training.loss import nll_and_logits
 from bodeb.training.objective import Measures, Objective, Stage
-from bodeb.training.rehearsal import Memory, drift
+from bodeb.training.rehearsal import Memory, drift, due
 from bodeb.training.settings import TrainingSettings
 from bodeb.training.tokens import Sequence, TokenStore
 
@@ -53,7 +53,7 @@ class LanguageObjective(Objective):
         kl_weight: float = 0.0,
         memories: list[Memory] | None = None,
     ) -> None:
-        self._memories, self._rehearsal = memories, settings.rehearsal or 1.0
+        self._memories, self._rehearsal = memories or [], settings.rehearsal or 1.0
         self.module, self.kl_weight = stock, kl_weight
         self._seed, self._hardware = settings.seed, hardware
         if settings.activation_checkpointing:
@@ -74,35 +74,33 @@ class LanguageObjective(Objective):
         hardware = self._hardware
         return micro_batches(sequences, hardware.micro_batch_tokens, hardware.rank, hardware.count)
 
-    def _nll(self, sequences: list[Sequence]) -> Tensor:
+    def _nll_and_drift(
+        self, sequences: list[Sequence], memories: list[Memory]
+    ) -> tuple[Tensor, Tensor | float]:
+        """In one pass, as a pass under a draw has a large cost whatever its length."""
+        beside = [each.sequence for each in memories]
         with self._hardware.arithmetic():
-            return summed_nll(self._prepared, sequences, self._hardware.device)
+            nll, logits = nll_and_logits(self._prepared, sequences, beside, self._hardware.device)
+        return nll, drift(logits, memories) if memories else 0.0
 
     def losses(self, sequences: list[Sequence], stage: Stage) -> Iterator[Losses]:
         self.network.train()
         scored, passes, posterior = scored_tokens(sequences), self._passes(sequences), self._posterior
-        if self._memories:  # every process rehearses the same ones
-            if posterior:
-                posterior.set_draw(derive_seed("draw", self._seed, stage.step), 0.0)
-            with self._hardware.accumulating(self._prepared):
-                with self._hardware.arithmetic():
-                    pull = drift(self._prepared, self._memories, stage.step)
-                yield Losses({GENERATOR: self._rehearsal * pull}, {})
         for number, one in enumerate(passes, 1):
             last = number == len(passes)
             if posterior:  # the same draw in every pass and process, and the KL in one pass of each
                 posterior.set_draw(derive_seed("draw", self._seed, stage.step), self.kl_weight * last)
             with nullcontext() if last else self._hardware.accumulating(self._prepared):
-                nll = self._nll(one)
+                nll, drifted = self._nll_and_drift(one, due(self._memories, stage.step) * last)
                 loss = nll * (self._hardware.count / scored)  # processes average their gradients
                 kl = posterior.explicit_kl() if posterior else 0.0
-                yield Losses({GENERATOR: loss + kl}, {"nll": nll / scored})
+                yield Losses({GENERATOR: loss + kl + self._rehearsal * drifted}, {"nll": nll / scored})
 
     @torch.no_grad()
     def validate(self, sequences: list[Sequence], phase: str | None) -> Measures:
         """The NLL a token at the posterior mean, with dropout off, and the KL in nats."""
         self.network.eval()
-        total = sum(self._nll(one).item() for one in self._passes(sequences))
+        total = sum(self._nll_and_drift(one, [])[0].item() for one in self._passes(sequences))
         if self._hardware.shards:  # with no backward pass to follow, the root would stay gathered
             self._prepared.reshard()  # type: ignore[operator]
         kl = {"kl": self._posterior.kl()} if self._posterior else {}

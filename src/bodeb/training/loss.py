@@ -33,19 +33,28 @@ class _NllInPlace(torch.autograd.Function):
         return gradient.mul_(upstream), None
 
 
-def summed_nll(network: nn.Module, sequences: list[Sequence], device: torch.device) -> Tensor:
-    """`network` is a `Network`, perhaps wrapped for several processes."""
+def nll_and_logits(
+    network: nn.Module, sequences: list[Sequence], beside: list[Sequence], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """One pass: the summed NLL of `sequences`, and the logits before the scored tokens of those `beside` them.
+
+    `network` is a `Network`, perhaps wrapped for several processes.
+    """
     # A sequence's last token predicts nothing, so it is a target but not an input.
-    inputs = torch.from_numpy(np.concatenate([sequence.ids[:-1] for sequence in sequences]))
-    targets = torch.from_numpy(np.concatenate([sequence.ids[1:] for sequence in sequences]))
-    wanted = torch.from_numpy(np.flatnonzero(np.concatenate([sequence.scored[1:] for sequence in sequences])))
-    idle = not len(wanted)  # the pass still runs, since other processes wait on it
-    if idle:
-        wanted = torch.zeros(1, dtype=torch.long)
-    logits = network(inputs.to(device), [len(sequence.ids) - 1 for sequence in sequences], wanted.to(device))
-    targets = targets[wanted].to(device)
+    both = [*sequences, *beside]
+    inputs = torch.from_numpy(np.concatenate([sequence.ids[:-1] for sequence in both]))
+    targets = torch.from_numpy(np.concatenate([sequence.ids[1:] for sequence in both]))
+    scored = np.concatenate([sequence.scored[1:] for sequence in both])
+    own = sum(int(sequence.scored[1:].sum()) for sequence in sequences)
+    scored[0] |= not own  # an idle pass still runs, since other processes wait on it
+    wanted = torch.from_numpy(np.flatnonzero(scored))
+    logits = network(
+        inputs.to(device), [len(sequence.ids) - 1 for sequence in both], wanted.to(device)
+    ).float()
+    logits, others = logits.tensor_split([own or 1]) if beside else (logits, logits.new_empty(0))
+    targets = targets[wanted[: len(logits)]].to(device)
     if device.type == "cpu":
-        nll = _NllInPlace.apply(logits.float(), targets)
+        nll = _NllInPlace.apply(logits, targets)
     else:
-        nll = nn.functional.cross_entropy(logits.float(), targets, reduction="sum")
-    return nll * 0 if idle else nll
+        nll = nn.functional.cross_entropy(logits, targets, reduction="sum")
+    return nll if own else nll * 0, others

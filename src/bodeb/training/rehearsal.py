@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from bodeb.models.rendering import Conversation, Renderer
 from bodeb.support.terminal import progress_bar
+from bodeb.training.tokens import Sequence
 
 EACH_UPDATE = 3
 _REPLY_TOKENS = 32
@@ -27,8 +28,7 @@ _TINY = 1e-6
 
 @dataclass(frozen=True)
 class Memory:
-    ids: list[int]
-    """The prompt, and all but the last token of the reply."""
+    sequence: Sequence
     tokens: Tensor
     """(reply, kept)"""
     p: Tensor
@@ -74,7 +74,9 @@ def _sampled(stock: Any, prompts: list[list[int]], ends: set[int], room: int, se
         prompts, *(torch.stack(each, 1) for each in zip(*steps, strict=True)), strict=True
     ):
         last = next((at for at, token in enumerate(reply.tolist()) if token in ends), room - 1)
-        memories.append(Memory(prompt + reply[:last].tolist(), tokens[: last + 1], p[: last + 1]))
+        whole = np.array(prompt + reply[: last + 1].tolist())
+        sequence = Sequence(whole, np.arange(len(whole)) >= len(prompt))
+        memories.append(Memory(sequence, tokens[: last + 1], p[: last + 1]))
     return memories
 
 
@@ -92,16 +94,15 @@ def remember(stock: Any, renderer: Renderer, limit: int, updates: float) -> list
         ]
 
 
-def drift(network: nn.Module, memories: list[Memory], step: int) -> Tensor:
-    """This update's KL, in nats a token. `network` is a `Network`, perhaps wrapped for several processes."""
-    own = [memories[(step * EACH_UPDATE + at) % len(memories)] for at in range(EACH_UPDATE)]
-    device, lengths = next(network.parameters()).device, [len(each.ids) for each in own]
-    wanted = np.concatenate(
-        [np.arange(end - len(each.p), end) for each, end in zip(own, np.cumsum(lengths), strict=True)]
+def due(memories: list[Memory], step: int) -> list[Memory]:
+    return (
+        [memories[(step * EACH_UPDATE + at) % len(memories)] for at in range(EACH_UPDATE)] if memories else []
     )
-    ids = torch.tensor([token for each in own for token in each.ids], device=device)
-    log_q = network(ids, lengths, torch.from_numpy(wanted).to(device)).float().log_softmax(1)
-    p = torch.cat([each.p for each in own]).to(device)
-    kept = log_q.gather(1, torch.cat([each.tokens for each in own]).to(device))
+
+
+def drift(logits: Tensor, memories: list[Memory]) -> Tensor:
+    """The KL in nats a token, from the logits before each token of these replies."""
+    p = torch.cat([each.p for each in memories]).to(logits.device)
+    kept = logits.log_softmax(1).gather(1, torch.cat([each.tokens for each in memories]).to(logits.device))
     log_q = torch.cat([kept, _with_the_rest(kept.exp())[:, -1:].log()], 1)
     return (p.xlogy(p) - p * log_q).sum(1).mean()

@@ -31,8 +31,8 @@ RUNS = {
     **{method: {"method": method, "width": 32} for method in ONE_PHASE},
     **{method: {"method": method, "width": 32, "pretraining": 0.5} for method in TWO_PHASES},
     "ua-cvae c": {"method": "ua-cvae", "base": "gpt2", "variant": "c"},
-    "chat template": {"base": "llama", "system": "Be kind."},
-    "adapters": {"base": "llama", "lora_rank": 2},
+    "chat template": {"base": "llama", "system": "Be kind.", "rehearsal": 0},
+    "adapters": {"base": "llama", "lora_rank": 2, "rehearsal": 0},
     "several passes": {"base": "gpt2", "micro_batch_tokens": 30},
     "scratch": {"base": "gpt2", "scratch": "2x16x2", "context_limit": 64},
     **{

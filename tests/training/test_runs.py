@@ -150,7 +150,8 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tmp_path,
 
 
 def test_a_finished_model_is_replaced_only_when_asked(tmp_path, base, sample):
-    bodeb.train(sample, tmp_path, base=base("llama"), **SHORT)
+    for _ in range(2):  # the second completes the account, which so short a run has no time for
+        bodeb.train(sample, tmp_path, base=base("llama"), **SHORT)
     before = {path.name: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
     bodeb.train(sample, tmp_path, base=base("llama"), **SHORT)
     with pytest.raises(BodebError, match=r"finished model.*--overwrite"):

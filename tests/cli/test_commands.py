@@ -120,6 +120,18 @@ def test_chat_shades_unsure_words_and_says_the_same(run, trained, monkeypatch):
     assert notes.count("epistemic") == 2
 
 
+def test_chat_notes_each_replys_confidence(run, trained):
+    flags = ["chat", trained("gpt2"), "--max-new-tokens", 6, "--seed", 0]
+    (expected,) = bodeb.load(trained("gpt2")).answers("Hello", max_new_tokens=6)
+    _, printed, notes = run(*flags, typed="Hello\n")
+    assert (printed, f"confidence {expected.confidence:.0%} (uncalibrated)" in notes) == (
+        f"{expected.text}\n",
+        True,
+    )
+    assert "confidence" not in run(*flags, "--no-confidence", typed="Hello\n")[2]
+    assert run(*flags, "--min-confidence", 1, "--fallback", "Ask Ann.", typed="Hello\n")[1] == "Ask Ann.\n"
+
+
 def test_chat_shows_control_characters_as_text(run, trained, monkeypatch):
     monkeypatch.setattr("bodeb.replying.replier.Replier.stream", lambda *_: iter(["\x1b[2J", "[red]hi"]))
     assert run("chat", trained("gpt2"), typed="Hello\n")[1] == "\\x1b[2J[red]hi\n"

@@ -281,3 +281,13 @@ def test_a_keyed_server_logs_on_request_and_drains(served_folder, local, tmp_pat
     assert text.startswith(local.reply(HELLO[0]["content"], mean=True, max_new_tokens=12).rstrip("\ufffd"))
     assert [json.loads(line)["response"] for line in log.read_bytes().splitlines()] == [*fixed, text]
     assert bodeb.evaluate(log, ["dist1"]).count == 2
+
+
+def test_confidence_comes_with_every_reply_and_can_withhold_it(create, local, markup):
+    (expected,) = local.answers(HELLO[0]["content"], seed=4, max_new_tokens=12)
+    (choice,) = create(seed=4).choices
+    assert (choice.confidence, choice.calibrated) == (pytest.approx(expected.confidence, abs=0.002), False)
+    assert list(create(seed=4, stream=True))[-1].choices[0].confidence == choice.confidence
+    assert "confidence" not in create(seed=4, extra_body={"confidence": False}).choices[0].model_extra
+    for least, text in ((choice.confidence, expected.text), (choice.confidence + 0.001, markup)):
+        assert texts(create(seed=4, extra_body={"min_confidence": least})) == [text]

@@ -71,16 +71,13 @@ def set_seed(page, seed):
     page.click("#toggle")
 
 
-def script(page, *pieces, uncertainty=None):
+def script(page, *pieces, **measures):
     """Answers with these pieces, each an index and its text, in place of the server. Greedy's reply is empty."""
 
     def answer(route):
         count = route.request.post_data_json["n"]
         choices = [{"index": at, "delta": {"content": text}} for at, text in pieces if count > 1]
-        choices += [
-            {"index": at, "delta": {}, "finish_reason": "stop", "uncertainty": uncertainty}
-            for at in range(count)
-        ]
+        choices += [{"index": at, "delta": {}, "finish_reason": "stop", **measures} for at in range(count)]
         events = [*(json.dumps({"choices": [choice]}) for choice in choices), "[DONE]"]
         route.fulfill(body="".join(f"data: {event}\n\n" for event in events))
 
@@ -203,6 +200,17 @@ def test_the_mark_leaves_a_reply_that_has_no_text(page, sent, how):
     page.evaluate("allowed = Infinity")
     say(page, "And?")
     assert [each["content"] for each in sent[-1]["messages"]] == ["Hi.", "Only this", "And?"]
+
+
+@pytest.mark.parametrize(
+    ("calibrated", "shown"), [(True, "Confidence 62%"), (False, "Confidence 62% (uncalibrated)")]
+)
+def test_a_reply_shows_its_confidence(page, sent, calibrated, shown):
+    script(page, (0, "Nine."), confidence=0.618, calibrated=calibrated)
+    say(page, "When do you open?")
+    expect(page.locator("#drawn").get_by_text(shown, exact=True)).to_have_count(1)
+    say(page, "Thanks.")
+    expect(page.locator("#history .facts")).to_contain_text(f"{shown} · ")
 
 
 def test_markdown_is_rendered_and_shaded_and_html_stays_text(page, sent, markup):

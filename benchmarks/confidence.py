@@ -46,7 +46,7 @@ class Lab:
         self.options, self.noise = options, 0.0
 
     def load(self) -> Replier:
-        model = load_replier(self.options.model, LoadingSettings(dtype=self.options.dtype, cache_memory=2))
+        model = load_replier(self.options.model, LoadingSettings(dtype=self.options.dtype, cache_memory=4))
         model.scheduler.runner.cache.spare_tokens = 1 << 20
         return model
 

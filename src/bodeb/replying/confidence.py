@@ -39,7 +39,7 @@ class Signals(NamedTuple):
     """For a question with many right answers, these stand in for the first three after the bias."""
 
 
-UNFITTED = Signals(1.0, 0.6, -1.0, 0.5, -2.0, -1.0, 0.5, -2.0, 2.0, -0.5)
+UNFITTED = Signals(1.79, 0.24, -0.9, -0.47, -1.89, -1.1, 1.27, -0.11, -0.15, -0.89)
 """From `benchmarks/confidence.py defaults`, on validation questions."""
 
 

@@ -201,6 +201,7 @@ def of_questions(test: list[dict], own: list[dict], other: list[dict]) -> dict:
     scores |= {
         "fitted from zero": chances(test, afresh[0]),
         "the same on the other set": chances(test, afresh[1]),
+        "calibrated on the other set": chances(test, fit(column(other, "signals"), column(other, "right"))),
     }
     areas = {name: area_under_roc(each, right) for name, each in scores.items()}
     rival, resamples = (

@@ -25,7 +25,7 @@ from confidence_questions import LONGEST, SETS, Question, questions
 
 from bodeb.engine.settings import DecodingSettings, LoadingSettings
 from bodeb.replying.calibration.confidence import fit, fitted, left_out, wilson
-from bodeb.replying.confidence import UNFITTED, Signals
+from bodeb.replying.confidence import UNFITTED, ReplySignals
 from bodeb.replying.loading import load_replier
 from bodeb.replying.messages import Prompt
 from bodeb.replying.replier import Replier, Ticket
@@ -169,7 +169,7 @@ def defaults(lab: Lab) -> None:
     """The FAQ's few questions count four times."""
     rows = [row for name in SETS for row in lab.rows(name, "validation") * (4 if name == "faq" else 1)]
     weights = fit(column(rows, "signals"), column(rows, "right"), [0.0] * len(UNFITTED), 0.5)
-    print(Signals(*weights.round(2).tolist()))
+    print(ReplySignals(*weights.round(2).tolist()))
 
 
 def with_draws(rows: list[dict]) -> np.ndarray:

@@ -18,7 +18,9 @@ from unittest.mock import patch
 import harness  # noqa: F401  (before torch)
 import torch
 from decoder_rivals import diverse_beams, with_rule, xtc
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import bodeb
 from bodeb.corpus import CorpusOptions, open_corpus
 from bodeb.engine import choices
 from bodeb.engine.decoder import CONTRASTIVE, GREEDY, UNCALIBRATED, Decoder
@@ -143,6 +145,39 @@ def rivals(bench: Bench) -> Iterator[tuple[str, Job]]:
             f"Weight noise: {nats}",
             lambda nats=nats: ask(replace(GREEDY, noise=(size := bench.noise(nats)))) | {"noise": size},
         )
+
+
+def stock(bench: Bench) -> Iterator[tuple[str, Job]]:
+    """Our decoder inside transformers' own `generate`. It compares with "rivals: Ours: 0.5"."""
+
+    def measured() -> dict[str, float]:
+        tokenizer = AutoTokenizer.from_pretrained(bench.options.model, padding_side="left")
+        network = AutoModelForCausalLM.from_pretrained(
+            bench.options.model, dtype=bench.options.dtype or "auto"
+        )
+        varied, replies = bodeb.logits_processor(network, tokenizer, seed=0), []
+        for at in range(0, len(bench.questions), 10):
+            items = bench.questions[at : at + 10]
+            talks = [[{"role": "user", "content": each["question"]}] for each in items]
+            inputs = tokenizer.apply_chat_template(
+                talks, add_generation_prompt=True, padding=True, return_tensors="pt"
+            )
+            ids = network.generate(
+                **inputs,
+                logits_processor=[varied],
+                do_sample=True,
+                num_return_sequences=SIBLINGS,
+                max_new_tokens=20,
+            )
+            texts = tokenizer.batch_decode(ids[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+            asked = [item for item in items for _ in range(SIBLINGS)]
+            replies += [
+                Reply((item["question"],), text, tuple(item["answers"]))
+                for item, text in zip(asked, texts, strict=True)
+            ]
+        return bench.score(replies, RIGHT[:2])
+
+    yield "transformers", measured
 
 
 def parts(bench: Bench) -> Iterator[tuple[str, Job]]:
@@ -291,7 +326,8 @@ def cost(bench: Bench) -> Iterator[tuple[str, Job]]:
 
 
 ROWS = {
-    row.__name__: row for row in (answers, rivals, parts, one_answer, facts, chats, novelty, dialogue, cost)
+    row.__name__: row
+    for row in (answers, rivals, stock, parts, one_answer, facts, chats, novelty, dialogue, cost)
 }
 
 if __name__ == "__main__":

@@ -119,6 +119,7 @@ def provide(tmp_path, monkeypatch, gpt2, base, scorer, trained):
         "distilbert/distilgpt2": gpt2,
         "openai-community/gpt2": gpt2,
         "HuggingFaceTB/SmolLM2-135M-Instruct": base("llama"),
+        "HuggingFaceTB/SmolLM2-360M-Instruct": base("llama"),
         coherence.YES_NO_MODEL: scorer(),
         coherence.ENCODER: scorer(*tiny.NLI_LABELS),
         paraphrase.ENCODER: scorer(*tiny.NLI_LABELS),

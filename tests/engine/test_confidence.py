@@ -13,7 +13,7 @@ import bodeb
 from bodeb.engine.profile import Profile
 from bodeb.engine.request import Doubt
 from bodeb.engine.settings import DecodingSettings
-from bodeb.replying.confidence import Asked, Signals, chance, signals_of
+from bodeb.replying.confidence import ContextWords, ReplySignals, chance, signals_of
 from bodeb.replying.messages import Prompt
 from bodeb.replying.model import replier_of
 
@@ -37,12 +37,12 @@ def signals(turns, reply, system=None, is_open=False, shown=None):
     tokens = WORDS.encode(reply)
     doubts = [Doubt(-at / 10, 2.0) for at in range(len(tokens) + 1)]
     row = SimpleNamespace(tokens=tokens, doubts=doubts, is_open=is_open)
-    return signals_of(row, shown or len(tokens), Asked(turns, system, WORDS, PROFILE, 1000), PROFILE)
+    return signals_of(row, shown or len(tokens), ContextWords(turns, system, WORDS, PROFILE, 1000), PROFILE)
 
 
 def test_only_the_words_that_answer_are_weighed():
     found = signals(["the capital of Peru"], "the capital of Peru is Li|ma .")
-    assert found == pytest.approx(Signals(answer_log_p=-0.5 - 0.6, entropy=2, log_length=math.log(9)))
+    assert found == pytest.approx(ReplySignals(answer_log_p=-0.5 - 0.6, entropy=2, log_length=math.log(9)))
 
 
 def test_a_reply_that_restates_the_question_or_an_earlier_turn_is_marked():
@@ -65,7 +65,7 @@ def test_an_answer_is_looked_for_in_a_passage(turns, system):
 
 def test_one_of_many_right_answers_is_not_doubted_for_being_unlikely():
     early, late = (signals(["When"], reply, is_open=True) for reply in ("ten", "It is at the ten"))
-    assert early == late == Signals(is_open=1, open_entropy=2)
+    assert early == late == ReplySignals(is_open=1, open_entropy=2)
 
 
 def test_what_follows_a_stop_string_does_not_count():
@@ -73,8 +73,8 @@ def test_what_follows_a_stop_string_does_not_count():
 
 
 def test_the_chance_is_the_logistic_function_of_the_stored_weights():
-    assert chance(Signals(entropy=2), {"bias": math.log(3) + 1, "entropy": -0.5}) == 0.75
-    assert chance(Signals(), {"bias": -1e6}) == 0
+    assert chance(ReplySignals(entropy=2), {"bias": math.log(3) + 1, "entropy": -0.5}) == 0.75
+    assert chance(ReplySignals(), {"bias": -1e6}) == 0
 
 
 @pytest.mark.parametrize("settings", [{"mean": True}, {"mean": True, "temperature": 1.5}, {"variety": 0.5}])

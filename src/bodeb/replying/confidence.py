@@ -19,7 +19,7 @@ _LEAST_LOG_P = -15.0
 _WORDS_OF_A_PASSAGE = 25
 
 
-class Signals(NamedTuple):
+class ReplySignals(NamedTuple):
     """A stored fit names these, so each keeps its meaning. A new one gets a new name."""
 
     bias: float = 1.0
@@ -39,11 +39,11 @@ class Signals(NamedTuple):
     """For a question with many right answers, these stand in for the first three after the bias."""
 
 
-UNFITTED = Signals(1.79, 0.24, -0.9, -0.47, -1.89, -1.1, 1.27, -0.11, -0.15, -0.89)
+UNFITTED = ReplySignals(1.79, 0.24, -0.9, -0.47, -1.89, -1.1, 1.27, -0.11, -0.15, -0.89)
 """From `benchmarks/confidence.py defaults`, on validation questions."""
 
 
-class Asked:
+class ContextWords:
     """What a context's words say of any reply to it. A passage may stand before the question, as a paragraph."""
 
     def __init__(
@@ -61,7 +61,7 @@ class Asked:
         self.passage = Words(ids(system or "", *turns[::-2]), profile, shortest=3) if has_passage else None
 
 
-def signals_of(row: Row, shown: int, asked: Asked, profile: Profile) -> Signals:
+def signals_of(row: Row, shown: int, asked: ContextWords, profile: Profile) -> ReplySignals:
     """Of the row's first `shown` tokens."""
     doubts: list[Doubt] = row.doubts[: shown + (shown == len(row.tokens))]
     words = content_spans(row.tokens[: min(shown, len(doubts))], profile)
@@ -72,7 +72,7 @@ def signals_of(row: Row, shown: int, asked: Asked, profile: Profile) -> Signals:
     def share_in(text: Words) -> float:
         return sum(word in text for word, _ in new) / max(len(new), 1)
 
-    common = Signals(restates=float(bool(words) and not new), repeats=share_in(asked.said))
+    common = ReplySignals(restates=float(bool(words) and not new), repeats=share_in(asked.said))
     if asked.passage:
         common = common._replace(
             supported=share_in(asked.passage), unsupported=bool(new) - share_in(asked.passage)
@@ -85,7 +85,7 @@ def signals_of(row: Row, shown: int, asked: Asked, profile: Profile) -> Signals:
     return common._replace(answer_log_p=log_p, entropy=entropy, log_length=math.log(len(doubts)))
 
 
-def chance(signals: Signals, weights: Mapping[str, float] | None) -> float:
+def chance(signals: ReplySignals, weights: Mapping[str, float] | None) -> float:
     """Rounded, so that a reply's figure does not depend on the batch that it was in."""
     known = UNFITTED._asdict() if weights is None else weights
     log_odds = sum(value * known.get(name, 0.0) for name, value in signals._asdict().items())

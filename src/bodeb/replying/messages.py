@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bodeb.engine.request import FinishReason, Processor
-from bodeb.replying.confidence import Signals
+from bodeb.replying.confidence import ReplySignals
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Generated:
     """The chance that a finished reply is right, from 0 to 1."""
     calibrated: bool = False
     """Whether `bodeb calibrate` has fitted the confidence to this model. If not, it only ranks replies."""
-    signals: Signals | None = field(default=None, repr=False, compare=False)
+    signals: ReplySignals | None = field(default=None, repr=False, compare=False)
 
     def unsureness(self, measure: str) -> float:
         """One of `MEASURES`; 0 where it was not measured."""

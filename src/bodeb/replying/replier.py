@@ -15,7 +15,7 @@ from bodeb.engine.settings import DecodingSettings
 from bodeb.models.folder import ModelCard
 from bodeb.models.rendering import Conversation, Renderer
 from bodeb.models.windows import fit_prompt
-from bodeb.replying.confidence import Asked, chance, signals_of
+from bodeb.replying.confidence import ContextWords, chance, signals_of
 from bodeb.replying.measures import Withholding, measured
 from bodeb.replying.messages import Generated, Prompt
 from bodeb.replying.profiling import profile_of
@@ -39,7 +39,7 @@ class Ticket:
     spellings: list[Spelling]
     replies: list[Generated]
     withholding: Withholding
-    asked: Asked | None
+    asked: ContextWords | None
     error: Exception | None = None
 
     @property
@@ -127,7 +127,7 @@ class Replier:
         )
         if request.wants_doubts:
             persona = self.persona(prompt.system) if prompt.raw is None else None
-            asked = Asked(prompt.turns, persona, self.renderer, self._profile(), self.context_limit)
+            asked = ContextWords(prompt.turns, persona, self.renderer, self._profile(), self.context_limit)
         if decoder.avoidance:
             self._prepare_choices(request, prompt)
         self.scheduler.submit(request)
@@ -197,7 +197,7 @@ class Replier:
             shown = self._with_confidence(shown, row, ticket.asked)
         return ticket.withholding.applied_to(shown, settings.fallback)
 
-    def _with_confidence(self, reply: Generated, row: Row, asked: Asked) -> Generated:
+    def _with_confidence(self, reply: Generated, row: Row, asked: ContextWords) -> Generated:
         weights = self.card.calibration.get("confidence", {}).get("weights")
         signals = signals_of(row, len(reply.tokens), asked, self._profile()) if reply.text.strip() else None
         confidence = chance(signals, weights) if signals else 0.0

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter
 from bodeb.engine.decoder import Decoder
 from bodeb.engine.settings import DecodingSettings
 from bodeb.models.folder import ModelCard, blaming_the_card
-from bodeb.replying.confidence import Signals
+from bodeb.replying.confidence import ReplySignals
 from bodeb.replying.messages import MEASURES
 
 
@@ -36,5 +36,5 @@ def check_decoding(folder: Path, card: ModelCard) -> None:
             raise ValueError(f"the measure must be one of {', '.join(MEASURES)}")
     with blaming_the_card(folder, "calibration.confidence"):
         fit = _ConfidenceFit.model_validate(card.calibration.get("confidence", {"weights": {}}))
-        if not fit.weights.keys() <= set(Signals._fields):
-            raise ValueError(f"the weights must be among {', '.join(Signals._fields)}")
+        if not fit.weights.keys() <= set(ReplySignals._fields):
+            raise ValueError(f"the weights must be among {', '.join(ReplySignals._fields)}")

@@ -7,12 +7,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 from bodeb import api
+from bodeb.bayes.settings import BayesSettings
+from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.folder import CARD
 from bodeb.studies.history import model_record
 from bodeb.studies.plan import Job
 from bodeb.studies.recipe import Blank
 from bodeb.studies.records import JobRecord
 from bodeb.support.errors import BodebError
+from bodeb.support.settings import grouped
+from bodeb.training.settings import TrainingSettings
 
 _PACKAGES = ("bodeb", "torch", "transformers", "tokenizers", "numpy", "scipy", "sacrebleu")
 
@@ -31,9 +35,13 @@ def perform(job: Job, source: Path | None, out: Path) -> JobRecord:
         case "train", _:
             # With `overwrite`, an unfinished run still resumes. It starts again only if --out has been moved.
             if not (out / CARD).exists():
-                api.train(
-                    job.corpus, out, overwrite=True, **job.flags | ({"base": str(source)} if source else {})
-                )
+                from bodeb.training.train import (
+                    train,
+                )  # with no account: a study reports on its models itself
+
+                flags = job.flags | ({"base": str(source)} if source else {})
+                training, bayes, baseline = grouped(flags, TrainingSettings, BayesSettings, BaselineSettings)
+                train(job.corpus, out, training, bayes, True, baseline)
             return model_record(out)
         case "convert", Path():
             shutil.rmtree(out, ignore_errors=True)

@@ -10,7 +10,7 @@ from bodeb.engine.settings import LoadingSettings
 from bodeb.models.folder import LOG, ModelCard
 from bodeb.models.methods import METHODS
 from bodeb.replying.account.looks import COPIED_WORDS, Look, look_at
-from bodeb.replying.account.verdicts import Verdict, verdicts
+from bodeb.replying.account.verdicts import RunVerdict, verdicts
 from bodeb.replying.loading import load_replier
 from bodeb.scoring.words import words
 from bodeb.support.errors import BodebError
@@ -28,7 +28,7 @@ class Account:
     shown: list[Context]
     before: Look
     after: Look
-    verdicts: list[Verdict]
+    verdicts: list[RunVerdict]
 
     @property
     def is_whole(self) -> bool:

@@ -16,13 +16,13 @@ _FEWEST_FACTS, _LEAST_VARIETY = 8, 1.5
 """A base model with less had nothing to lose."""
 
 
-class Verdict(NamedTuple):
+class RunVerdict(NamedTuple):
     topic: str
     is_warning: bool
     says: str
 
 
-def _learning(log: Sequence[Validation], halfway_nll: float | None, kept: int) -> Iterator[Verdict]:
+def _learning(log: Sequence[Validation], halfway_nll: float | None, kept: int) -> Iterator[RunVerdict]:
     first, last = log[0], log[-1]
     if last.phase == "adversarial":  # which gives up perplexity on purpose
         return
@@ -36,38 +36,38 @@ def _learning(log: Sequence[Validation], halfway_nll: float | None, kept: int) -
     rise = f"from {math.exp(lowest):.1f} to {last.perplexity:.1f}"
     if last.nll > lowest + _RISEN and has_memorised:
         advice = f"Step {kept} was kept. Add dialogues, or train for fewer epochs."
-        yield Verdict("Overfitting", True, f"It overfits: validation perplexity rose {rise}. {advice}")
+        yield RunVerdict("Overfitting", True, f"It overfits: validation perplexity rose {rise}. {advice}")
     elif min(row.nll for row in own) > first.nll or last.nll > lowest + _RISEN:
         says = f"Training made it worse: validation perplexity rose {rise}. Lower --learning-rate tenfold or more."
-        yield Verdict("Learning", True, says)
+        yield RunVerdict("Learning", True, says)
     else:
         fall = 1 - math.exp(last.nll - nll_before)
         change = f"perplexity {'fell' if fall > 0 else 'rose'} {abs(fall):.0%} after {since}"
         if fall > _STILL_FALLING:
-            yield Verdict(
+            yield RunVerdict(
                 "Plateau", True, f"The run was too short to reach a plateau: {change}. Train for longer."
             )
         else:
-            yield Verdict("Plateau", False, f"It has levelled off: {change}.")
-        yield Verdict(
+            yield RunVerdict("Plateau", False, f"It has levelled off: {change}.")
+        yield RunVerdict(
             "Overfitting", False, "It does not overfit: validation perplexity ended near its lowest."
         )
 
 
-def _copying(after: Look) -> Iterator[Verdict]:
+def _copying(after: Look) -> Iterator[RunVerdict]:
     if after.copied is not None:
         found = (
             f"{after.copied:.0%} of replies to training contexts have {COPIED_WORDS} words in a row of theirs"
         )
         if after.copied >= _COPIES:
-            yield Verdict(
+            yield RunVerdict(
                 "Copying", True, f"It copies its training lines: {found}. Others could read them out of it."
             )
         else:
-            yield Verdict("Copying", False, f"It does not copy its training lines: {found}.")
+            yield RunVerdict("Copying", False, f"It does not copy its training lines: {found}.")
 
 
-def _ability(before: Look, after: Look) -> Iterator[Verdict]:
+def _ability(before: Look, after: Look) -> Iterator[RunVerdict]:
     found, lost = [], False
     if (
         before.facts_right is not None
@@ -86,19 +86,19 @@ def _ability(before: Look, after: Look) -> Iterator[Verdict]:
     if found:
         advice = " Lower --learning-rate, or raise --rehearsal." * lost
         says = f"It has {'lost' if lost else 'kept its'} general ability: {', and '.join(found)}.{advice}"
-        yield Verdict("General ability", lost, says)
+        yield RunVerdict("General ability", lost, says)
 
 
-def _variety(before: Look, after: Look) -> Iterator[Verdict]:
+def _variety(before: Look, after: Look) -> Iterator[RunVerdict]:
     if before.variety is not None and after.variety is not None and before.variety >= _LEAST_VARIETY:
         lost = after.variety < _KEPT * before.variety
         found = f"different right answers in {SAMPLES} samples went from {before.variety:.1f} to {after.variety:.1f}"
-        yield Verdict("Variety", lost, f"It has {'lost' if lost else 'kept its'} variety: {found}.")
+        yield RunVerdict("Variety", lost, f"It has {'lost' if lost else 'kept its'} variety: {found}.")
 
 
 def verdicts(
     log: Sequence[Validation], halfway_nll: float | None, kept: int, before: Look, after: Look
-) -> list[Verdict]:
+) -> list[RunVerdict]:
     """Only on what was measured."""
     return [
         *_learning(log, halfway_nll, kept),

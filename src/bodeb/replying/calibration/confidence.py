@@ -11,7 +11,7 @@ from bodeb.corpus import Context, Corpus
 from bodeb.corpus.corpus import EVERYTHING
 from bodeb.engine.settings import DecodingSettings
 from bodeb.replying.calibration.settings import CalibrationSettings
-from bodeb.replying.confidence import UNFITTED, Signals
+from bodeb.replying.confidence import UNFITTED, ReplySignals
 from bodeb.replying.messages import Prompt
 from bodeb.replying.replier import Replier
 from bodeb.scoring.measurement import Values
@@ -83,7 +83,7 @@ def fitted(signals: Values, right: Values, groups: Sequence[str], accuracy: floa
     choices = thresholds(confidence, right)
     reached = next((each for each in choices if accuracy and each["accuracy"] >= accuracy), None)
     return {
-        "weights": dict(zip(Signals._fields, fit(signals, right).round(4).tolist(), strict=True)),
+        "weights": dict(zip(ReplySignals._fields, fit(signals, right).round(4).tolist(), strict=True)),
         **({"threshold": reached["threshold"], "at_threshold": reached} if reached else {}),
         "wanted_accuracy": accuracy,
         "most_accurate": max(choices, key=lambda each: each["accuracy"]),
@@ -122,7 +122,7 @@ def fit_confidence(model: Replier, corpus: Corpus, settings: CalibrationSettings
         for asked, reply in zip(
             bar.track(questions, description="Asking"), model.generate(prompts, decoding), strict=True
         ):
-            signals.append(reply.signals or Signals())
+            signals.append(reply.signals or ReplySignals())
             marks.append(bool(answer_given(Reply(asked.turns, reply.text, asked.answers))))
             if not settings.limit and len(marks) >= _FEWEST and monotonic() > end:
                 break

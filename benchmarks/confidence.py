@@ -141,7 +141,9 @@ def meaning(lab: Lab) -> None:
         list(model.generate([Prompt(each.turns, each.system) for each in asked], settings))
         one, began = time.process_time() - began, time.process_time()
         prompts = [Prompt(each.turns, each.system, range(10)) for each in asked]
-        samples = list(model.generate(prompts, settings.model_copy(update={"temperature": 1.0})))
+        samples = list(
+            model.generate(prompts, settings.model_copy(update={"temperature": 1.0, "mean": True}))
+        )
         replies = [
             Reply((str(at // 10), asked[at // 10].turns[-1].split("\n\n")[-1]), each.text)
             for at, each in enumerate(samples)

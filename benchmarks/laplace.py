@@ -1,7 +1,6 @@
 """Copy a converted chat model, with scales from a diagonal Laplace approximation whose prior is BODEB's scales.
 
 1 / sigma^2 = 1 / prior^2 + N * F. F is the Fisher information, from the model's own samples for bundled requests.
-Convert with --layers attn,fc: unseen tokens' rows in the head have no curvature, and their noise swamps the rest.
 A pretrained model's N is unknown, so it is set to halve the median weight's scale. Comparisons are at an equal shift
 in predictions, which leaves only the scales' shape.
 """

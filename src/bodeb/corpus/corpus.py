@@ -85,6 +85,12 @@ class Corpus:
         )
         return Corpus(self.name, self.store, self.options.model_copy(update={"resplit": True}))
 
+    def with_fewer(self, dialogues: int) -> "Corpus":
+        """With a fixed random sample of the training dialogues, which is part of any larger one."""
+        fewer, rows = Corpus(self.name, self.store, self.options), self.rows("train")
+        fewer.assigned[rows[np.argsort(_shuffle_keys(len(rows)))[dialogues:]]] = UNDECLARED
+        return fewer
+
     def unseen_by(self, trained_on: str) -> str:
         """The split to answer by default, for a model whose training corpus has this fingerprint."""
         is_undivided = (self.declared == UNDECLARED).all() and not self.options.resplit

@@ -59,6 +59,7 @@ def source_of(corpus: Corpus) -> str:
 
 def _unleaked(corpus: Corpus, split: str) -> set[tuple[str | None, int]]:
     strict = Corpus(corpus.name, corpus.store, corpus.options.model_copy(update={"exclude_leaks": True}))
+    strict.assigned = corpus.assigned  # only what was trained on can leak
     return {(dialogue.id, position) for dialogue in strict.dialogues(split) for position in dialogue.replies}
 
 

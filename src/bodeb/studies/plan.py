@@ -170,7 +170,8 @@ class _Planner:
                 raise BodebError(f"{path}: corpora.{name} has no source. Give one with --corpus {name}=PATH.")
             if (source, reading) not in self._opened:
                 self._opened[source, reading] = open_corpus(source, reading).for_training()
-            corpora[name] = self._opened[source, reading]
+            whole, fewer = self._opened[source, reading], recipe.corpora[name].train_dialogues
+            corpora[name] = whole.with_fewer(fewer) if fewer else whole
         return corpora
 
     def _as_written(self, row: RecipeRow, corpus: Corpus, seed: int, label: str) -> Job:

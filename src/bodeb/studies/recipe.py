@@ -17,6 +17,8 @@ S = TypeVar("S", bound=Settings)
 class CorpusEntry(CorpusOptions):
     source: str | None = None
     """What `bodeb train` takes as a corpus. Without it, the command line has to give one."""
+    train_dialogues: int | None = Field(None, gt=0)
+    """Train on a fixed random sample of this many dialogues, the same for every system and seed."""
     also_without_leaks: bool = False
     """Report the same replies a second time, less those whose pair is in the training split."""
 

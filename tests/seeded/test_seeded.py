@@ -91,7 +91,7 @@ def test_a_run_gives_the_recorded_losses_and_replies(run, base, tmp_path):
     bodeb.train(corpus, tmp_path, seed=1, dropout=0.1, device="cpu", **settings)
 
     log = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
-    ignored = ("minutes", "phase", "perplexity")
+    ignored = ("minutes", "phase", "perplexity", "context_gain")
     losses = [{k: v for k, v in row.items() if k not in ignored and v is not None} for row in log]
     assert_numbers_hold(f"{run}: losses", losses)
     model = bodeb.load(tmp_path, device="cpu")

@@ -3,20 +3,35 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from bodeb.models.baselines.base import Baseline, Losses
 from bodeb.models.baselines.batch import Batch, History
-from bodeb.models.baselines.bound import bound
+from bodeb.models.baselines.bound import Bound, bound
 from bodeb.support.seeds import derive_seed
 from bodeb.training.batches import micro_batches, single_replies
 from bodeb.training.hardware import Hardware
 from bodeb.training.objective import Measures, Objective, Stage
-from bodeb.training.progress import PRETRAINING
+from bodeb.training.progress import PRETRAINING, Validation
 from bodeb.training.tokens import Sequence, reply_starts
 
 # Burda et al.'s threshold on the variance of a unit's posterior mean.
 _ACTIVE_UNIT = 0.01
+# In nats a reply. A fair choice between two replies takes 0.69.
+_COLLAPSED_KL, _UNUSED_CONTEXT = 0.1, 0.1
+
+
+def with_other_contexts(sequences: list[Sequence], end: int) -> list[Sequence]:
+    """Each reply after the context of the reply half the sample away, and no longer than the longest was."""
+    singles = [one for whole in sequences for one in single_replies(whole, {end})]
+    longest, half, swapped = max(len(one.ids) for one in singles), len(singles) // 2, []
+    for own, other in zip(singles, singles[half:] + singles[:half], strict=True):
+        reply = own.ids[own.scored]
+        context = other.ids[~other.scored][len(reply) - longest :]
+        ids = np.concatenate([context, reply])
+        swapped.append(Sequence(ids, np.arange(len(ids)) >= len(context)))
+    return swapped
 
 
 class BaselineObjective(Objective):
@@ -58,15 +73,26 @@ class BaselineObjective(Objective):
     def rate_factor(self, side: str) -> float:
         return self.module.rate_factor(side)
 
+    def rate_of(self, parameter: str) -> float:
+        return self.module.rate_of(parameter)
+
+    def _bounds(self, passes: list[Batch]) -> list[Bound]:
+        torch.manual_seed(derive_seed("validation"))
+        with self._hardware.arithmetic():
+            return [bound(self.module, batch, self.module.settings.importance_samples) for batch in passes]
+
     def validate(self, sequences: list[Sequence], phase: str | None) -> Measures:
-        """With a latent: the importance-weighted bound, the KL of one reply, and the units in use."""
+        """The NLL, and what the right context saves a reply. With a latent, the NLL is the importance-weighted
+        bound, and there are also the KL of one reply and the units in use."""
         network = self.module.eval()
         network.pretraining = phase == PRETRAINING
-        torch.manual_seed(derive_seed("validation"))
         passes = self.passes(sequences)
-        with self._hardware.arithmetic():
-            bounds = [bound(network, batch, network.settings.importance_samples) for batch in passes]
-        measures = {"nll": passes[0].per_token(torch.cat([one.nll for one in bounds])).item()}
+        bounds = self._bounds(passes)
+        nll = torch.cat([one.nll for one in bounds])
+        measures = {"nll": passes[0].per_token(nll).item()}
+        if len(sequences) > 1:  # else there is no other dialogue to take contexts from
+            misled = self._bounds(self.passes(with_other_contexts(sequences, network.end)))
+            measures["context_gain"] = (torch.cat([one.nll for one in misled]).mean() - nll.mean()).item()
         if kls := [one.kl for one in bounds if one.kl is not None]:
             shifts = torch.cat([one.shifts for one in bounds if one.shifts is not None])
             measures["kl"] = torch.cat(kls).mean().item()
@@ -74,6 +100,19 @@ class BaselineObjective(Objective):
         # Every process must act on the very same numbers.
         agreed = self._hardware.summed(*(value * self._hardware.is_main for value in measures.values()))
         return dict(zip(measures, agreed, strict=True))
+
+    def faults(self, kept: Validation) -> Iterator[str]:
+        measures = kept.model_dump()
+        if kept.kl is not None and (kept.kl < _COLLAPSED_KL or not measures["active_units"]):
+            yield (
+                f"the latent has collapsed (KL {kept.kl:.2g} nats a reply, {measures['active_units']:.0f} active "
+                "units), so its draws hardly change a reply. Train for longer, or lower --latent-kl-weight."
+            )
+        if (gain := measures.get("context_gain", _UNUSED_CONTEXT)) < _UNUSED_CONTEXT:
+            yield (
+                f"the model hardly uses its context: another dialogue's costs a reply {gain:.2f} nats. "
+                "Train for longer, or on more dialogues."
+            )
 
     def save(self, folder: Path) -> None:
         if self._hardware.is_main:

@@ -1,13 +1,14 @@
 """All that the trainer asks of a method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from torch import nn, optim
 
 from bodeb.models.baselines.base import Losses
+from bodeb.training.progress import Validation
 from bodeb.training.tokens import Sequence
 
 Measures = dict[str, float]
@@ -49,3 +50,11 @@ class Objective(ABC):
 
     def rate_factor(self, side: str) -> float:
         return 1.0
+
+    def rate_of(self, parameter: str) -> float:
+        """A parameter's own multiple of its side's learning rate."""
+        return 1.0
+
+    def faults(self, kept: Validation) -> Iterable[str]:
+        """What to warn of, from the validation of the model that is kept."""
+        return ()

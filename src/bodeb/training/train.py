@@ -113,6 +113,8 @@ def _train(
         log.warning(
             "training made validation perplexity worse. Try a lower --learning-rate, or more dialogues."
         )
+    for fault in trainer.objective.faults(best):
+        log.warning(fault)
     if best.step != progress.step:
         checkpoint.restore_best(trainer, best.step)
     card = ModelCard(

@@ -24,14 +24,18 @@ class Trainer:
         self.objective, self._seed, self._processes = objective, settings.seed, processes
         self.trained = {name: p for name, p in objective.module.named_parameters() if p.requires_grad}
         self._sides: dict[str, list[nn.Parameter]] = {}
-        groups: dict[tuple[str, float], list[nn.Parameter]] = {}
+        groups: dict[tuple[str, float, float], list[nn.Parameter]] = {}
         for name, parameter in self.trained.items():
             side = DISCRIMINATOR if name.startswith(f"{DISCRIMINATOR}.") else GENERATOR
             decays = parameter.ndim > 1 and not name.endswith(RHO_SUFFIX)
             self._sides.setdefault(side, []).append(parameter)
-            groups.setdefault((side, settings.weight_decay * decays), []).append(parameter)
+            kind = (side, settings.weight_decay * decays, objective.rate_of(name))
+            groups.setdefault(kind, []).append(parameter)
         self.optimiser = objective.optimiser(
-            [{"params": own, "side": side, "weight_decay": decay} for (side, decay), own in groups.items()],
+            [
+                {"params": own, "side": side, "weight_decay": decay, "multiple": multiple}
+                for (side, decay, multiple), own in groups.items()
+            ],
             fused=True,
         )
 
@@ -64,7 +68,7 @@ class Trainer:
         if not math.isfinite(sum(measures.values()) + sum(gather(norm).item() for norm in norms)):
             return {"nll": math.nan}
         for group in self.optimiser.param_groups:
-            group["lr"] = stage.learning_rate * self.objective.rate_factor(group["side"])
+            group["lr"] = stage.learning_rate * group["multiple"] * self.objective.rate_factor(group["side"])
         self.optimiser.step()
         self.optimiser.zero_grad()
         return measures

@@ -1,23 +1,32 @@
 """What each method's paper built it for, shown on a corpus where the right behaviour is known.
 
-A context names one of four topics among random words. Each topic has three valid replies, equally likely. So the
-context is worth ln 4 nats, and what is left open is one choice of three.
+A context names one of four topics among random words, and each topic has three valid replies. For one topic they are
+equally likely, so that a little noise tips greedy decoding from one to another. For the rest, only a latent can.
 """
 
 import json
+import math
 import random
 from functools import cache
+from itertools import pairwise
+from statistics import fmean
 
 import pytest
 
 import bodeb
 from bodeb.corpus import open_corpus
+from bodeb.models.baselines.daim import Daim
+from bodeb.models.baselines.ragged import Texts
+from bodeb.models.folder import read_card
 from bodeb.models.methods import METHODS
+from bodeb.models.pretrained import load_tokenizer
 from bodeb.studies.blank import write_blank
 from bodeb.studies.recipe import Blank
 
 TOPICS = ("tea", "rain", "jazz", "chess")
 FORMS = ("i love {} a lot", "no {} for me", "is the {} good")
+TOSS_UP = "chess"
+SHARES = dict.fromkeys(TOPICS, (0.5, 0.3, 0.2)) | {TOSS_UP: (1 / 3,) * 3}
 FILLERS = ("well", "so", "then", "now", "oh", "hey", "right", "look")
 
 
@@ -31,11 +40,132 @@ def context_on(topic, chance):
     return " ".join(words)
 
 
-def dialogues(count, seed):
+def dialogues(each, seed):
+    """So many on each topic, in exactly its shares."""
     chance = random.Random(seed)
-    topics = chance.choices(TOPICS, k=count)
-    return [[context_on(topic, chance), chance.choice(FORMS).format(topic)] for topic in topics]
+    found = [
+        [context_on(topic, chance), form.format(topic)]
+        for topic in TOPICS
+        for form, share in zip(FORMS, SHARES[topic], strict=True)
+        for _ in range(round(share * each))
+    ]
+    return chance.sample(found, len(found))
 
 
-CORPUS = {"train": dialogues(1000, 0), "validation": dialogues(64, 1)}
+CORPUS = {"train": dialogues(240, 0), "validation": dialogues(30, 1)}
 ASKED = {topic: context_on(topic, random.Random(topic)) for topic in TOPICS}
+LATENT = ("cvae", "ua-cvae", "gvt", "svt", "vhred")
+RANKING = ("hredgan-u", "hredgan-w", "aboots-u", "aboots-w")
+
+
+@pytest.fixture(scope="module")
+def learned(tmp_path_factory):
+    root = tmp_path_factory.mktemp("learned")
+    write_blank(open_corpus(CORPUS), Blank(size="2x32", vocabulary=320), 0, root / "blank")
+
+    @cache
+    def folder(method):
+        own = {"base": str(root / "blank"), "learning_rate": 3e-3, "batch_replies": 32, "dropout": 0}
+        own = {"width": 32} if METHODS[method].from_scratch else own
+        steps = 500 if "cvae" in method else 300
+        return bodeb.train(CORPUS, root / method, method=method, max_steps=steps, validate_every=1000, **own)
+
+    return folder
+
+
+def last_validation(folder):
+    return json.loads((folder / "log.jsonl").read_text().splitlines()[-1])
+
+
+def drawn(folder, **settings):
+    """For each topic, 24 replies: by default greedy, each under a draw of its own."""
+    model, settings = (
+        bodeb.load(folder),
+        {"paper": True, "max_new_tokens": 10, "uncertainty": False} | settings,
+    )
+    return {topic: [each.text for each in model.answers(ASKED[topic], 24, **settings)] for topic in TOPICS}
+
+
+def valid_share(replies):
+    return fmean(text in valid(topic) for topic, texts in replies.items() for text in texts)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_replies_follow_the_context_and_the_loss_rises_with_another(learned, method):
+    model = bodeb.load(learned(method))
+    assert all(model.reply(ASKED[topic], mean=True) in valid(topic) for topic in TOPICS)
+    for topic, other in pairwise(TOPICS):
+        own, misled = (model.score(ASKED[each], FORMS[0].format(topic)).logprob for each in (topic, other))
+        assert own - misled > math.log(len(TOPICS))
+    if METHODS[method].baseline:
+        assert last_validation(learned(method))["context_gain"] > math.log(len(TOPICS))
+
+
+@pytest.mark.parametrize("method", ["finetune", "transformer", "hred"])
+def test_likelihood_alone_learns_the_shares_and_always_gives_the_commonest(learned, method):
+    model = bodeb.load(learned(method))
+    found = [math.exp(model.score(ASKED["tea"], form.format("tea")).logprob) for form in FORMS]
+    assert found == pytest.approx(SHARES["tea"], abs=0.1)
+    assert set(drawn(learned(method))["tea"]) == {FORMS[0].format("tea")}
+
+
+def test_the_hierarchy_carries_a_topic_over_later_turns(tmp_path):
+    apart = {split: [[first, "oh", "so", last] for first, last in own] for split, own in CORPUS.items()}
+    model = bodeb.load(bodeb.train(apart, tmp_path, method="hred", width=32, max_steps=400, batch_replies=64))
+    assert all(model.reply([ASKED[topic], "oh", "so"]) in valid(topic) for topic in TOPICS)
+
+
+@pytest.mark.parametrize("method", LATENT)
+def test_latents_give_the_several_valid_replies(learned, method):
+    replies, last = drawn(learned(method)), last_validation(learned(method))
+    assert valid_share(replies) > 0.9
+    assert fmean(len(valid(topic) & set(replies[topic])) for topic in TOPICS) >= 2.5
+    assert last["kl"] > 0.5
+    assert last["active_units"]
+
+
+@pytest.mark.parametrize(
+    "method", ["bodeb-m", "bodeb-g", "moped", "rl-transformer", "hredgan-u", "hredgan-w"]
+)
+def test_noise_decides_a_toss_up_and_leaves_what_is_certain(learned, method):
+    alone = {"candidates": 1} if method in RANKING else {}
+    replies = drawn(learned(method), **alone)
+    assert len(valid(TOSS_UP) & set(replies[TOSS_UP])) > 1
+    assert valid_share(replies) > 0.9
+    assert len(set(drawn(learned(method), paper=False, mean=True, **alone)[TOSS_UP])) == 1
+
+
+@pytest.mark.parametrize("method", RANKING)
+def test_the_discriminator_knows_generated_replies_and_its_ranking_helps(learned, method):
+    assert last_validation(learned(method))["discriminator_accuracy"] > 0.55
+    first, best = (drawn(learned(method), temperature=2.5, candidates=count) for count in (1, 8))
+    assert valid_share(best) > valid_share(first) + 0.15
+
+
+def test_daims_backward_generator_recovers_the_topic_from_a_reply(learned):
+    folder = learned("daim")
+    network, tokenizer = Daim.open(folder, read_card(folder)).eval(), load_tokenizer(str(folder))
+
+    def texts(*rows):
+        return Texts([[*tokenizer.encode(row), network.end] for row in rows], network.device)
+
+    sources = texts(*(f"oh {topic}" for topic in TOPICS))
+    for at, topic in enumerate(TOPICS):
+        replies = texts(*[FORMS[0].format(topic)] * len(TOPICS))
+        assert network.direction(1, replies, sources).nll.argmin() == at
+
+
+def test_a_collapsed_latent_and_an_ignored_context_are_warned_of(tmp_path, caplog):
+    bodeb.train(CORPUS, tmp_path, method="vhred", width=16, max_steps=4, annealing=0)
+    assert "the latent has collapsed" in caplog.text
+    assert "hardly uses its context" in caplog.text
+
+
+def test_a_run_that_began_with_superseded_defaults_keeps_them(tmp_path):
+    settings = {"method": "vhred", "width": 16, "max_steps": 2}
+    bodeb.train(CORPUS, tmp_path, pretraining=0.5, annealing=0.5, latent_kl_weight=1, **settings)
+    assert read_card(bodeb.train(CORPUS, tmp_path, **settings)).settings["latent_kl_weight"] == 1
+    assert (
+        read_card(bodeb.train(CORPUS, tmp_path, overwrite=True, **settings)).settings["latent_kl_weight"]
+        == 0.3
+    )

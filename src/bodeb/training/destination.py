@@ -24,6 +24,12 @@ def _changes(
     )
 
 
+def earlier_settings(out: Path) -> dict[str, Any]:
+    if saved := Checkpoint(out, writes=False).progress():
+        return saved.run
+    return card.settings if (out / CARD).exists() and (card := read_card(out)) else {}
+
+
 def starting_point(
     out: Path, checkpoint: Checkpoint, fresh: Progress, overwrite: bool, reading: str
 ) -> Progress | ModelCard:

@@ -44,8 +44,12 @@ class RunSettings:
 
 
 def resolve(
-    training: TrainingSettings, bayes: BayesSettings | None, baseline: BaselineSettings | None
+    training: TrainingSettings,
+    bayes: BayesSettings | None,
+    baseline: BaselineSettings | None,
+    earlier: dict[str, Any] | None = None,
 ) -> RunSettings:
+    """`earlier` holds the settings of a run that is already in the output folder."""
     bayes, baseline = settings_for(training.method, bayes), baseline_settings_for(training.method, baseline)
     if not baseline:
         return RunSettings(training.filled(), bayes)
@@ -58,7 +62,8 @@ def resolve(
     }
     chosen = (_inherited(continues, training.base, given) if continues else {}) | given
     preset = class_of(training.method).presets[chosen.get("size", baseline.size)]
-    chosen = preset.flags | chosen | {"rendering": "eos"}
+    kept = {key: value for key, value in preset.superseded.items() if (earlier or {}).get(key) == value}
+    chosen = preset.flags | kept | chosen | {"rendering": "eos"}
     if "batch_tokens" in given and "batch_replies" not in given:
         del chosen["batch_replies"]
     if method.from_scratch:

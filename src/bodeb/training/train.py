@@ -21,7 +21,7 @@ from bodeb.support.terminal import log
 from bodeb.training import batches, memory
 from bodeb.training.checkpoint import Checkpoint
 from bodeb.training.clock import Clock
-from bodeb.training.destination import starting_point
+from bodeb.training.destination import earlier_settings, starting_point
 from bodeb.training.hardware import Hardware
 from bodeb.training.loop import Loop
 from bodeb.training.progress import Progress
@@ -42,7 +42,8 @@ def train(
     clock: Clock | None = None,
 ) -> ModelCard:
     clock = clock or Clock()
-    corpus, run = corpus.for_training(), resolve(settings, bayes, baseline)
+    corpus = corpus.for_training()
+    run = resolve(settings, bayes, baseline, None if overwrite else earlier_settings(out))
     hardware = Hardware(run.training)
     clock.is_main = hardware.is_main
     checkpoint = Checkpoint(out, writes=hardware.is_main)

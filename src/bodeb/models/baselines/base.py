@@ -1,7 +1,7 @@
 """What every baseline is: a network that can be trained, scored, saved and made to speak."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -52,10 +52,16 @@ class Preset:
     largest_gradient: float = 5.0
     optimiser: type[optim.AdamW | optim.SGD] = optim.AdamW
     candidates: int = 1
+    superseded: dict[str, Any] = field(default_factory=dict)
+    """Defaults of an earlier release. A run that began with them keeps them."""
 
     def including(self, widths: dict[str, int], **flags: Any) -> "Preset":
         shape = self.shape.model_copy(update={"widths": self.shape.widths | widths})
         return replace(self, shape=shape, flags=self.flags | flags)
+
+    def revised(self, **flags: Any) -> "Preset":
+        before = BaselineSettings().model_dump() | self.flags
+        return replace(self, flags=self.flags | flags, superseded={key: before[key] for key in flags})
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Cvae(Variational):
             1.0,
         ),
     }
-    annealing_steps = 10000
+    annealing_steps, kl_per_token = 10000, True
 
     def __init__(self, shape: Sizes, settings: BaselineSettings, stock: Any, end: int) -> None:
         vocabulary, self.width = stock.get_output_embeddings().weight.shape
@@ -86,8 +86,8 @@ class Cvae(Variational):
             self.network(texts.ids, texts.lengths, texts.lasts)
         return nn.functional.layer_norm(read[0].reshape(len(texts), -1), (self.width,))
 
-    def offsets(self, z: Tensor, source: DiagonalGaussian) -> Tensor:
-        """What is added to the embeddings. `source` is the distribution that z was drawn from."""
+    def offsets(self, z: Tensor, prior: DiagonalGaussian) -> Tensor:
+        """What is added to the embeddings."""
         return self.from_latent(z)
 
     def prepare(self, batch: Batch, noise: Noise) -> State:
@@ -107,7 +107,7 @@ class Cvae(Variational):
         latent = Latent.drawn(self.prior(context), self.posterior(state["reply"], context), noise)
         lengths = mask.sum(1)
         wanted = replies.repeated(lengths.cumsum(0) - replies.counts) + replies.positions
-        with self.network.adding(self.offsets(latent.z, latent.posterior).repeat_interleave(lengths, 0)):
+        with self.network.adding(self.offsets(latent.z, latent.prior).repeat_interleave(lengths, 0)):
             logits = self.network(state["inputs/ids"][mask], lengths.tolist(), wanted)
         return Readout(token_nll(logits, replies), latent, torch.cat([context, latent.z], 1))
 

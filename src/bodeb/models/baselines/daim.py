@@ -32,6 +32,7 @@ from bodeb.models.baselines.vocabulary import END
 _NOISE_WIDTH, _SHARPNESS, _DUAL_WEIGHT = 10, 1000.0, 0.5
 # The published 2e-5 and 1e-4, against the 1e-3 of pretraining.
 _ADVERSARIAL_RATES = {GENERATOR: 0.02, DISCRIMINATOR: 0.1}
+_ENCODER_RATE = 0.1
 
 
 class Convolutions(nn.Sequential):
@@ -212,6 +213,10 @@ class Daim(FromScratch):
                 "discriminator_accuracy": batch.per_reply((forward.margin > 0).float()),
             },
         )
+
+    def rate_of(self, parameter: str) -> float:
+        """Most of an encoder's input is padding. At the full rate that saturates its tanh, and the source is lost."""
+        return _ENCODER_RATE if ".encoder." in parameter else 1.0
 
     def rate_factor(self, side: str) -> float:
         return 1.0 if self.pretraining else _ADVERSARIAL_RATES[side]

@@ -23,6 +23,8 @@ from bodeb.models.baselines.transformer_blocks import (
     ordinary_part,
 )
 
+_PUBLISHED = {"pretraining": 0.4, "latent_kl_weight": 0.6}
+
 
 class VariationalLayer(DecoderLayer):
     def __init__(self, shape: Sizes) -> None:
@@ -54,11 +56,11 @@ class VariationalLayer(DecoderLayer):
 
 class Svt(VariationalTransformer):
     presets: ClassVar = {
-        size: PRESETS[size].including(widths, pretraining=0.4, latent_kl_weight=0.6)
-        for size, widths in (
-            ("small", {"gaussian": 64, "latent": 32}),
-            ("paper", {"gaussian": 512, "latent": 300}),
-        )
+        # In a short run the latent collapses unless it comes in early and is annealed throughout.
+        "small": PRESETS["small"]
+        .including({"gaussian": 64, "latent": 32}, **_PUBLISHED)
+        .revised(pretraining=0.2, annealing=1.0),
+        "paper": PRESETS["paper"].including({"gaussian": 512, "latent": 300}, **_PUBLISHED),
     }
     kl_per_token = True
 

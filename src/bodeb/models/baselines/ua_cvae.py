@@ -1,6 +1,7 @@
 """Lee, Lee and Gan, "Improving Contextual Coherence in Variational Personalized and Empathetic Dialogue Agents".
 
-The CVAE, with the latent's variance given to the decoder as an estimate of uncertainty.
+The CVAE, with the latent's variance given to the decoder as an estimate of uncertainty. It is the prior's in
+training too. The release trains on the posterior's, which a latent in use makes far smaller than any seen in decoding.
 """
 
 from typing import Any
@@ -25,6 +26,6 @@ class UaCvae(Cvae):
                 nn.Linear(3 * self.width, self.width, bias=False),
             )
 
-    def offsets(self, z: Tensor, source: DiagonalGaussian) -> Tensor:
-        channels = torch.stack([self.from_latent(z), self.from_variance(source.log_variance.exp())], 1)
+    def offsets(self, z: Tensor, prior: DiagonalGaussian) -> Tensor:
+        channels = torch.stack([self.from_latent(z), self.from_variance(prior.log_variance.exp())], 1)
         return self.combination(channels) if self.settings.variant == "c" else channels.sum(1)

@@ -20,6 +20,7 @@ from bodeb.models.baselines.variational import Variational
 from bodeb.models.baselines.vocabulary import UNKNOWN
 
 WORD_DROPOUT = 0.25
+_PUBLISHED = {"pretraining": 0.5, "latent_kl_weight": 1.0}
 
 
 class _SoftplusGaussian(GaussianNetwork):
@@ -35,8 +36,11 @@ class _SoftplusGaussian(GaussianNetwork):
 
 class Vhred(Variational, Hred):
     presets: ClassVar = {
-        size: PRESETS[size].including({"latent": units}, pretraining=0.5, latent_kl_weight=1.0)
-        for size, units in (("small", 32), ("paper", 100))
+        # The paper anneals for most of its run. In a short run even that collapses, unless the KL weighs less.
+        "small": PRESETS["small"]
+        .including({"latent": 32}, **_PUBLISHED)
+        .revised(pretraining=0.2, annealing=1.0, latent_kl_weight=0.3),
+        "paper": PRESETS["paper"].including({"latent": 100}, **_PUBLISHED),
     }
     annealing_steps, kl_per_token = 75000, True
 

@@ -46,6 +46,11 @@ class Convolutions(nn.Sequential):
             *(nn.Conv1d(filters, 2 * filters, 5, stride=2), nn.ReLU()),
             *(nn.Flatten(), nn.Linear(2 * filters * left, code), nn.Tanh()),
         )
+        # Under torch's own start, a short text's signal shrinks at each layer, and the generator's noise drowns it.
+        for layer in self:
+            if isinstance(layer, nn.Conv1d | nn.Linear):
+                nn.init.kaiming_normal_(layer.weight)
+                nn.init.zeros_(layer.get_parameter("bias"))
 
     def forward(self, embedded: Tensor) -> Tensor:
         return super().forward(embedded.mT)

@@ -4,13 +4,16 @@ BIN := .venv/bin
 # Modules are compiled on first use (see --no-compile). If that is not kept, every process compiles torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test gpu lint
 
 demo: .venv/.runtime
 	$(BIN)/bodeb demo
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+gpu: .venv/.dev
+	$(BIN)/python benchmarks/on_a_gpu.py $(PARTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -24,7 +24,7 @@ class BaselineSettings(Settings):
     """The share of the budget spent on likelihood alone, before the latent or the discriminator comes in."""
     annealing: float = Field(0.5, ge=0, le=1)
     """The latent's KL reaches its full weight after this share of its phase, or after the published number of
-    updates if that is sooner. 0 starts it at full weight. A small `vhred` or `svt` takes 1."""
+    updates if that is sooner. 0 starts it at full weight. All small ones but `gvt` take 1."""
     latent_kl_weight: float | None = Field(None, ge=0)
     """That full weight: 0.05 for `gvt`, 0.6 for `svt`, 0.3 for a small `vhred`, else 1."""
     importance_samples: int = Field(4, gt=0)

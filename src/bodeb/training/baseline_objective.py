@@ -73,8 +73,8 @@ class BaselineObjective(Objective):
     def rate_factor(self, side: str) -> float:
         return self.module.rate_factor(side)
 
-    def rate_of(self, parameter: str) -> float:
-        return self.module.rate_of(parameter)
+    def rate_of(self, parameter: str, rate: float) -> float:
+        return self.module.rate_of(parameter, rate)
 
     def _bounds(self, passes: list[Batch]) -> list[Bound]:
         torch.manual_seed(derive_seed("validation"))

@@ -51,7 +51,7 @@ class Objective(ABC):
     def rate_factor(self, side: str) -> float:
         return 1.0
 
-    def rate_of(self, parameter: str) -> float:
+    def rate_of(self, parameter: str, rate: float) -> float:
         """A parameter's own multiple of its side's learning rate."""
         return 1.0
 

@@ -29,7 +29,11 @@ class Trainer:
             side = DISCRIMINATOR if name.startswith(f"{DISCRIMINATOR}.") else GENERATOR
             decays = parameter.ndim > 1 and not name.endswith(RHO_SUFFIX)
             self._sides.setdefault(side, []).append(parameter)
-            kind = (side, settings.weight_decay * decays, objective.rate_of(name))
+            kind = (
+                side,
+                settings.weight_decay * decays,
+                objective.rate_of(name, settings.learning_rate or 1.0),
+            )
             groups.setdefault(kind, []).append(parameter)
         self.optimiser = objective.optimiser(
             [

@@ -138,8 +138,8 @@ class Baseline(nn.Module, ABC):
         """A side's learning rate in this phase, as a multiple of `--learning-rate`."""
         return 1.0
 
-    def rate_of(self, parameter: str) -> float:
-        """A parameter's own multiple of its side's rate."""
+    def rate_of(self, parameter: str, rate: float) -> float:
+        """A parameter's own multiple of its side's rate, given `--learning-rate`."""
         return 1.0
 
     def stepper(self) -> Stepper:

@@ -24,6 +24,7 @@ from bodeb.models.protocol import Line
 from bodeb.support.errors import BodebError
 
 _FLAGS = {"learning_rate": 1e-4, "latent_kl_weight": 1.0}
+_LEAST_NEW_RATE = 1e-3
 
 
 class Cvae(Variational):
@@ -32,7 +33,7 @@ class Cvae(Variational):
             Sizes(widths={"latent": 32, "gaussian": 128, "bag": 64}),
             _FLAGS | {"batch_replies": 8, "validation_tokens": 512},
             1.0,
-        ),
+        ).revised(annealing=1.0),
         "paper": Preset(
             Sizes(widths={"latent": 256, "gaussian": 512, "bag": 400}),
             _FLAGS | {"batch_replies": 16, "validate_every": 500},
@@ -56,6 +57,11 @@ class Cvae(Variational):
             nn.Linear(self.width + self.units, bag), nn.ReLU(), nn.Linear(bag, vocabulary)
         )
         self.from_latent = self.projection()
+
+    def rate_of(self, parameter: str, rate: float) -> float:
+        """At a fine-tuning rate, a short run ends before the new layers have learned anything."""
+        is_slow = self.settings.size == "small" and not parameter.startswith("network.")
+        return max(1.0, _LEAST_NEW_RATE / rate) if is_slow else 1.0
 
     def projection(self) -> nn.Linear:
         """It starts small beside the embeddings, or the first draws would undo the pretraining."""

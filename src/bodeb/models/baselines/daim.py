@@ -219,7 +219,7 @@ class Daim(FromScratch):
             },
         )
 
-    def rate_of(self, parameter: str) -> float:
+    def rate_of(self, parameter: str, rate: float) -> float:
         """Most of an encoder's input is padding. At the full rate that saturates its tanh, and the source is lost."""
         return _ENCODER_RATE if ".encoder." in parameter else 1.0
 

@@ -102,11 +102,11 @@ def test_the_bag_of_words_ignores_order(build, batch):
 
 
 @pytest.mark.parametrize(("method", "own"), [("cvae", {}), ("ua-cvae", {}), ("ua-cvae", {"variant": "c"})])
-def test_at_a_fixed_z_the_variance_reaches_only_the_ua_cvae(build, batch, monkeypatch, method, own):
+def test_at_a_fixed_z_the_priors_variance_reaches_only_the_ua_cvae(build, batch, monkeypatch, method, own):
     network, found = build(method, **own), []
     for log_variance in (0.0, 1.0):
-        posterior = DiagonalGaussian(torch.zeros(1, 16), torch.full((1, 16), log_variance))
-        monkeypatch.setattr(Latent, "drawn", lambda p, *_, q=posterior: Latent(p, q, torch.ones(1, 16)))
+        prior = DiagonalGaussian(torch.zeros(1, 16), torch.full((1, 16), log_variance))
+        monkeypatch.setattr(Latent, "drawn", lambda _, q, __, p=prior: Latent(p, q, torch.ones(1, 16)))
         found.append(network.read_once(batch([*CONTEXT, [10, 11]])).nll)
     assert torch.equal(*found) == (method == "cvae")
     assert any(isinstance(module, torch.nn.Conv1d) for module in network.modules()) == bool(own)
@@ -115,10 +115,10 @@ def test_at_a_fixed_z_the_variance_reaches_only_the_ua_cvae(build, batch, monkey
 @pytest.mark.parametrize(
     ("method", "weight", "divisor"),
     [
-        ("cvae", 0.5, 2),
+        ("cvae", 0.5, 6),
         ("gvt", 0.05 * (1 + math.tanh(6 * 3000 / 12000 - 3)), 2),
         ("svt", 0.6 * (1 + math.tanh(6 * 3000 / 12000 - 3)), 6),
-        ("vhred", 0.5, 6),
+        ("vhred", 0.3 * 0.5, 6),
     ],
 )
 def test_the_loss_halfway_through_annealing(build, batch, method, weight, divisor):

@@ -1,6 +1,7 @@
 """A seed gives the losses and the replies that it gave in the first release, through the public API alone.
 
 The answers are in recorded.json. `SEEDED_RECORD=1 pytest tests/seeded` adds those of new cases, and changes no other.
+The CVAEs and DAIM did not work in that release, so theirs are of the mended methods.
 """
 
 import json
@@ -30,6 +31,8 @@ RUNS = {
     **{method: {"method": method, "base": "gpt2"} for method in ON_A_BASE},
     **{method: {"method": method, "width": 32} for method in ONE_PHASE},
     **{method: {"method": method, "width": 32, "pretraining": 0.5} for method in TWO_PHASES},
+    "svt": {"method": "svt", "width": 32, "pretraining": 0.5, "annealing": 0.5},
+    "vhred": {"method": "vhred", "width": 32, "pretraining": 0.5, "annealing": 0.5, "latent_kl_weight": 1},
     "ua-cvae c": {"method": "ua-cvae", "base": "gpt2", "variant": "c"},
     "chat template": {"base": "llama", "system": "Be kind.", "rehearsal": 0},
     "adapters": {"base": "llama", "lora_rank": 2, "rehearsal": 0},

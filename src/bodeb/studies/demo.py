@@ -16,6 +16,7 @@ _TRAINING: dict[str, Any] = {
     "batch_tokens": 512,
     "validation_tokens": 512,
     "alpha": 0.1,
+    "rehearsal": 0,  # preparing for it would take much of so short a run
 }
 _PERSONA = "Chat casually."
 _CONTEXTS = 32

@@ -84,16 +84,19 @@ def test_the_paper_scale_runs_every_method_and_every_published_row(sample):
             assert rows.keys() <= plan.cells[corpus].keys()
 
 
-def test_at_cpu_scale_the_systems_that_a_claim_compares_get_equal_tokens(sample):
+def test_at_cpu_scale_the_systems_that_a_claim_compares_get_one_schedule(sample):
+    """But for the Transformers from scratch, which would learn nothing on a fine-tuning schedule."""
+    flags = ("max_steps", "batch_tokens", "batch_replies", "epochs")
     budgets = [
         {
-            cells[row][0].origin.flags["max_steps"] * cells[row][0].origin.flags["batch_tokens"]
+            tuple(map(cells[row][0].origin.flags.get, flags))
             for row in (check.system, *check.than)
             if row in cells
         }
         for plan in plans("cpu", sample)
         for cells in plan.cells.values()
-        for claim in plan.recipe.claims.values()
+        for name, claim in plan.recipe.claims.items()
+        if name != "pretrained"
         for check in claim.checks
     ]
     assert {len(each) for each in budgets if each} == {1}

@@ -35,9 +35,8 @@ def perform(job: Job, source: Path | None, out: Path) -> JobRecord:
         case "train", _:
             # With `overwrite`, an unfinished run still resumes. It starts again only if --out has been moved.
             if not (out / CARD).exists():
-                from bodeb.training.train import (
-                    train,
-                )  # with no account: a study reports on its models itself
+                # Not `api.train`, which adds an account: a study reports on its models itself.
+                from bodeb.training.train import train
 
                 flags = job.flags | ({"base": str(source)} if source else {})
                 training, bayes, baseline = grouped(flags, TrainingSettings, BayesSettings, BaselineSettings)

@@ -22,6 +22,7 @@ from bodeb.models.methods import METHODS
 from bodeb.models.pretrained import load_tokenizer
 from bodeb.studies.blank import write_blank
 from bodeb.studies.recipe import Blank
+from bodeb.training.checkpoint import Checkpoint
 
 TOPICS = ("tea", "rain", "jazz", "chess")
 FORMS = ("i love {} a lot", "no {} for me", "is the {} good")
@@ -67,9 +68,8 @@ def learned(tmp_path_factory):
     def folder(method):
         own = {"base": str(root / "blank"), "learning_rate": 3e-3, "batch_replies": 32, "dropout": 0}
         own = {"width": 32} if METHODS[method].from_scratch else own
-        own |= (
-            {"pretraining": 0.3} if method in RANKING else {}
-        )  # so that the discriminator has time to learn
+        if method in RANKING:
+            own["pretraining"] = 0.3  # so that the discriminator has time to learn
         steps = 500 if method in ("cvae", "ua-cvae", "daim") else 300
         return bodeb.train(CORPUS, root / method, method=method, max_steps=steps, validate_every=1000, **own)
 
@@ -82,10 +82,8 @@ def last_validation(folder):
 
 def drawn(folder, count=24, **settings):
     """Replies for each topic: by default greedy, each under a draw of its own."""
-    model, settings = (
-        bodeb.load(folder),
-        {"paper": True, "max_new_tokens": 10, "uncertainty": False} | settings,
-    )
+    model = bodeb.load(folder)
+    settings = {"paper": True, "max_new_tokens": 10, "uncertainty": False} | settings
     return {topic: [each.text for each in model.answers(ASKED[topic], count, **settings)] for topic in TOPICS}
 
 
@@ -165,11 +163,30 @@ def test_a_collapsed_latent_and_an_ignored_context_are_warned_of(tmp_path, caplo
     assert "hardly uses its context" in caplog.text
 
 
+SUPERSEDED = {"pretraining": 0.5, "annealing": 0.5, "latent_kl_weight": 1}
+
+
+def kl_weight_of_vhred(out, **settings):
+    settings = {"method": "vhred", "width": 16, "max_steps": 4, "validate_every": 1} | settings
+    return read_card(bodeb.train(CORPUS, out, **settings)).settings["latent_kl_weight"]
+
+
 def test_a_run_that_began_with_superseded_defaults_keeps_them(tmp_path):
-    settings = {"method": "vhred", "width": 16, "max_steps": 2}
-    bodeb.train(CORPUS, tmp_path, pretraining=0.5, annealing=0.5, latent_kl_weight=1, **settings)
-    assert read_card(bodeb.train(CORPUS, tmp_path, **settings)).settings["latent_kl_weight"] == 1
-    assert (
-        read_card(bodeb.train(CORPUS, tmp_path, overwrite=True, **settings)).settings["latent_kl_weight"]
-        == 0.3
-    )
+    kl_weight_of_vhred(tmp_path, **SUPERSEDED)
+    assert kl_weight_of_vhred(tmp_path) == 1
+    assert kl_weight_of_vhred(tmp_path, overwrite=True) == 0.3
+
+
+@pytest.mark.parametrize(("changed", "weight"), [({}, 1), ({"seed": 1}, 0.3)])
+def test_overwriting_keeps_superseded_defaults_only_if_it_resumes(tmp_path, monkeypatch, changed, weight):
+    """Studies train with `overwrite`."""
+    save = Checkpoint.save
+
+    def save_and_stop(*arguments):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoint, "save", save_and_stop)
+        kl_weight_of_vhred(tmp_path, **SUPERSEDED)
+    assert kl_weight_of_vhred(tmp_path, overwrite=True, **changed) == weight

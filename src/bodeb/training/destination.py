@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from bodeb.corpus import Corpus
 from bodeb.models.folder import CARD, CHECKPOINT, LOG, ModelCard, read_card
 from bodeb.models.saving import visible_files
 from bodeb.support.errors import BodebError
 from bodeb.training.checkpoint import Checkpoint
 from bodeb.training.progress import Progress
+from bodeb.training.run_settings import RunSettings
 from bodeb.training.settings import ADJUSTABLE
 
 
@@ -24,21 +26,19 @@ def _changes(
     )
 
 
-def earlier_settings(out: Path) -> dict[str, Any]:
-    if saved := Checkpoint(out, writes=False).progress():
-        return saved.run
-    return card.settings if (out / CARD).exists() and (card := read_card(out)) else {}
-
-
 def starting_point(
-    out: Path, checkpoint: Checkpoint, fresh: Progress, overwrite: bool, reading: str
-) -> Progress | ModelCard:
-    """The progress to go on from, or the card of a model that this very run has already finished."""
-    run = fresh.run
+    out: Path, checkpoint: Checkpoint, run: RunSettings, corpus: Corpus, overwrite: bool
+) -> tuple[RunSettings, Progress | ModelCard]:
+    """The run, with the progress to go on from or the card of a model that this very run has already finished."""
+
+    def stored(settings: RunSettings) -> dict[str, Any]:
+        return {**settings.stored(), "corpus": corpus.fingerprint}
+
     if saved := checkpoint.progress():
-        changes = _changes(saved.run, run, reading, ADJUSTABLE)
+        begun = run.as_begun(saved.run)
+        changes = _changes(saved.run, stored(begun), corpus.reading, ADJUSTABLE)
         if not changes:
-            return saved.model_copy(update={"run": run})
+            return begun, saved.model_copy(update={"run": stored(begun)})
         if not overwrite:
             raise BodebError(
                 f"{out}: holds an unfinished run with other settings ({changes}). Repeat its command to resume, "
@@ -47,16 +47,13 @@ def starting_point(
     elif not overwrite:
         if (out / CARD).exists() and (card := read_card(out)):
             before = {**card.settings, "corpus": card.corpus_fingerprint}
-            if (
-                changes := _changes(before, run, reading)
-                if card.training
-                else "it was converted, not trained"
-            ):
+            changes = _changes(before, stored(run.as_begun(before)), corpus.reading)
+            if changes := changes if card.training else "it was converted, not trained":
                 raise BodebError(
                     f"{out}: holds a finished model ({changes}). Choose another --out (with --base {out} to train "
                     "it further), or pass --overwrite to replace it."
                 )
-            return card
+            return run, card
         others = [name for name in visible_files(out) if name != LOG]
         # A run that died while moving its model into place has left both its files and its checkpoint folder.
         if others and CHECKPOINT not in others:
@@ -64,4 +61,4 @@ def starting_point(
                 f"{out}: already holds other files, such as {others[0]}. Choose another --out, or pass --overwrite "
                 "to write the model among them."
             )
-    return fresh
+    return run, Progress(run=stored(run), phases=run.phases())

@@ -1,6 +1,6 @@
 """The settings of a run: the user's, over those of the model that it continues, over the method's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,13 @@ class RunSettings:
     baseline: BaselineSettings | None = None
     continues: ModelCard | None = None
     """The card of `--base`, if that is a baseline of the same method."""
+    superseded: dict[str, Any] = field(default_factory=dict)
+    """An earlier release's defaults, for the baseline's flags that were not given."""
+
+    def as_begun(self, earlier: dict[str, Any]) -> "RunSettings":
+        """With those of the superseded defaults that the `earlier` settings of this run hold."""
+        kept = {key: value for key, value in self.superseded.items() if earlier.get(key) == value}
+        return replace(self, baseline=self.baseline.model_copy(update=kept)) if self.baseline else self
 
     def stored(self) -> dict[str, Any]:
         """Every setting that the method uses, as the card and the checkpoint hold them."""
@@ -44,12 +51,8 @@ class RunSettings:
 
 
 def resolve(
-    training: TrainingSettings,
-    bayes: BayesSettings | None,
-    baseline: BaselineSettings | None,
-    earlier: dict[str, Any] | None = None,
+    training: TrainingSettings, bayes: BayesSettings | None, baseline: BaselineSettings | None
 ) -> RunSettings:
-    """`earlier` holds the settings of a run that is already in the output folder."""
     bayes, baseline = settings_for(training.method, bayes), baseline_settings_for(training.method, baseline)
     if not baseline:
         return RunSettings(training.filled(), bayes)
@@ -62,8 +65,8 @@ def resolve(
     }
     chosen = (_inherited(continues, training.base, given) if continues else {}) | given
     preset = class_of(training.method).presets[chosen.get("size", baseline.size)]
-    kept = {key: value for key, value in preset.superseded.items() if (earlier or {}).get(key) == value}
-    chosen = preset.flags | kept | chosen | {"rendering": "eos"}
+    superseded = {key: value for key, value in preset.superseded.items() if key not in chosen}
+    chosen = preset.flags | chosen | {"rendering": "eos"}
     if "batch_tokens" in given and "batch_replies" not in given:
         del chosen["batch_replies"]
     if method.from_scratch:
@@ -72,7 +75,7 @@ def resolve(
             log.warning("%s starts from nothing, so --base is not used.", training.method)
         chosen.setdefault("base", "")
     baseline = BaselineSettings(**{key: chosen[key] for key in method.takes if key in chosen})
-    return RunSettings(TrainingSettings.taken_from(chosen).filled(), None, baseline, continues)
+    return RunSettings(TrainingSettings.taken_from(chosen).filled(), None, baseline, continues, superseded)
 
 
 def _inherited(card: ModelCard, base: str, given: dict[str, Any]) -> dict[str, Any]:

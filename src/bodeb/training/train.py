@@ -21,7 +21,7 @@ from bodeb.support.terminal import log
 from bodeb.training import batches, memory
 from bodeb.training.checkpoint import Checkpoint
 from bodeb.training.clock import Clock
-from bodeb.training.destination import earlier_settings, starting_point
+from bodeb.training.destination import starting_point
 from bodeb.training.hardware import Hardware
 from bodeb.training.loop import Loop
 from bodeb.training.progress import Progress
@@ -43,15 +43,14 @@ def train(
 ) -> ModelCard:
     clock = clock or Clock()
     corpus = corpus.for_training()
-    run = resolve(settings, bayes, baseline, None if overwrite else earlier_settings(out))
+    run = resolve(settings, bayes, baseline)
     hardware = Hardware(run.training)
     clock.is_main = hardware.is_main
     checkpoint = Checkpoint(out, writes=hardware.is_main)
     gpus = [hardware.device] if hardware.device.type == "cuda" else []
     with claiming(out) if hardware.is_main else nullcontext(), torch.random.fork_rng(gpus):
         hardware.wait()
-        fresh = Progress(run={**run.stored(), "corpus": corpus.fingerprint}, phases=run.phases())
-        start = starting_point(out, checkpoint, fresh, overwrite, corpus.reading)
+        run, start = starting_point(out, checkpoint, run, corpus, overwrite)
         hardware.wait()
         if isinstance(start, ModelCard):
             log.info("%s is already trained with these settings. --overwrite trains it again.", out)

@@ -34,15 +34,8 @@ if __name__ == "__main__":
     fisher = {name: torch.zeros(weight.shape) for name, weight in weights.items()}
     torch.manual_seed(0)
     for memory in remember(stock, renderer, card.context_limit, updates=24):
-        logits = (
-            stock(
-                torch.from_numpy(memory.sequence.ids[None, :-1]),
-                logits_to_keep=len(memory.p),
-                use_cache=False,
-            )
-            .logits[0]
-            .float()
-        )
+        ids = torch.from_numpy(memory.sequence.ids[None, :-1])
+        logits = stock(ids, logits_to_keep=len(memory.p), use_cache=False).logits[0].float()
         sampled = torch.multinomial(logits.detach().softmax(1), 1)[:, 0]
         loss = torch.nn.functional.cross_entropy(logits, sampled, reduction="sum")
         for total, gradient in zip(

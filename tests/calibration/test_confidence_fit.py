@@ -69,9 +69,8 @@ def quiz(trained, tmp_path):
     """A model, and questions of which it answers those rightly that it is surest of."""
     folder, file = shutil.copytree(trained("gpt2"), tmp_path / "model"), tmp_path / "questions.jsonl"
     card = json.loads((folder / "bodeb.json").read_text())
-    (folder / "bodeb.json").write_text(
-        json.dumps(card | {"decoding": {"temperature": 3.0}})
-    )  # so that it says words
+    wordy = card | {"decoding": {"temperature": 3.0}}  # so that it says words
+    (folder / "bodeb.json").write_text(json.dumps(wordy))
     model, asked = bodeb.load(folder), [turns[0] for turns in tiny.dialogues()[:60]]
     replies = [model.answers(each, max_new_tokens=3, uncertainty=False)[0] for each in asked]
     middle = np.median([each.signals.open_entropy for each in replies])

@@ -15,9 +15,8 @@ from bodeb.replying.model import replier_of
 
 TURNS = [turn for turns in tiny.dialogues() for turn in turns]
 PERSONA = " ".join(TURNS[-8:])
-GREEDY = DecodingSettings(
-    mean=True, max_new_tokens=6, confidence=False
-)  # the profile's passes would be counted
+# With a confidence, the profile's passes would be counted.
+GREEDY = DecodingSettings(mean=True, max_new_tokens=6, confidence=False)
 
 
 @pytest.fixture(scope="module")
@@ -85,18 +84,8 @@ def test_siblings_at_the_mean_read_their_prompt_once_and_draws_each_read_it(room
     replier, passes = watched(roomy)
     prompt = Prompt(TURNS[:1], PERSONA, range(8))
     length = len(replier.encode(prompt, 6)[0])
-    assert (
-        len(
-            set(
-                texts(
-                    replier,
-                    [prompt],
-                    DecodingSettings(mean=True, temperature=1, max_new_tokens=6, confidence=False),
-                )
-            )
-        )
-        == 8
-    )
+    sampling = DecodingSettings(mean=True, temperature=1, max_new_tokens=6, confidence=False)
+    assert len(set(texts(replier, [prompt], sampling))) == 8
     assert sum(passes) <= length + 8 * 5
     passes.clear()
     texts(replier, [prompt], DecodingSettings(paper=True, max_new_tokens=1, confidence=False))

@@ -58,9 +58,8 @@ def test_an_answer_is_looked_for_in_a_passage(turns, system):
     right, invented = (signals(turns, f"We open at {hour}", system) for hour in ("nine", "ten"))
     assert (right.supported, right.unsupported, invented.supported, invented.unsupported) == (1, 0, 0, 1)
     assert chance(right, None) > chance(invented, None) + 0.2
-    assert (
-        signals(["When do you open"], "We open at ten", "We open at nine").unsupported == 0
-    )  # a mere persona
+    of_a_mere_persona = signals(["When do you open"], "We open at ten", "We open at nine")
+    assert of_a_mere_persona.unsupported == 0
 
 
 def test_one_of_many_right_answers_is_not_doubted_for_being_unlikely():

@@ -141,9 +141,8 @@ def _sweep(comparison: Comparison, key: str, sweeps: Mapping[str, list[tuple[flo
         axes = figure.add_subplot(lines, columns, number)
         for points, look in zip(map(sorted, sweeps.values()), _looks(), strict=False):
             cells = [(value, comparison.systems[name].scores[metric]) for value, name in points]
-            found = np.array(
-                [(value, cell.value, cell.margin) for value, cell in cells], float
-            )  # None is NaN
+            # A missing figure becomes NaN.
+            found = np.array([(value, cell.value, cell.margin) for value, cell in cells], float)
             axes.errorbar(found[:, 0], found[:, 1], found[:, 2], markersize=4, capsize=2, **look)
         axes.set(xlabel=key, ylabel=METRICS[metric].label)
         if min(values) > 0 and max(values) / min(values) > 20:

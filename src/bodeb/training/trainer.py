@@ -29,12 +29,8 @@ class Trainer:
             side = DISCRIMINATOR if name.startswith(f"{DISCRIMINATOR}.") else GENERATOR
             decays = parameter.ndim > 1 and not name.endswith(RHO_SUFFIX)
             self._sides.setdefault(side, []).append(parameter)
-            kind = (
-                side,
-                settings.weight_decay * decays,
-                objective.rate_of(name, settings.learning_rate or 1.0),
-            )
-            groups.setdefault(kind, []).append(parameter)
+            multiple = objective.rate_of(name, settings.learning_rate or 1.0)
+            groups.setdefault((side, settings.weight_decay * decays, multiple), []).append(parameter)
         self.optimiser = objective.optimiser(
             [
                 {"params": own, "side": side, "weight_decay": decay, "multiple": multiple}

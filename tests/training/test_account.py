@@ -9,11 +9,14 @@ import tiny
 import torch
 
 import bodeb
+from bodeb.corpus import open_corpus
+from bodeb.engine.settings import LoadingSettings
 from bodeb.models.network import Network
 from bodeb.models.rendering import Renderer
 from bodeb.replying.account import giving
-from bodeb.replying.account.looks import Look
+from bodeb.replying.account.looks import Look, look_at
 from bodeb.replying.account.verdicts import verdicts
+from bodeb.replying.loading import load_replier
 from bodeb.training import language_objective, rehearsal
 from bodeb.training.loss import nll_and_logits
 from bodeb.training.progress import Validation
@@ -113,6 +116,13 @@ def test_the_page_has_both_models_own_replies(base, sample, tmp_path):
         turns = [each.turns for each in account.shown]
         assert look.replies == bodeb.load(model).replies(turns, mean=True, max_new_tokens=40)
     assert account.before.replies != account.after.replies
+
+
+def test_a_look_that_runs_out_of_time_leaves_nothing_in_the_engine(base, sample):
+    model = load_replier(base("gpt2"), LoadingSettings())
+    look = look_at(model, open_corpus(sample).contexts("train", 3), [], deadline=0)
+    assert look.ran_out_of_time
+    assert not model.tickets and not model.scheduler.waiting
 
 
 def drift_of(stock, memories):

@@ -56,9 +56,13 @@ class _Looker:
     def _greedy(self, prompts: list[Prompt], longest: int) -> list[Generated]:
         settings = DecodingSettings(max_new_tokens=longest, confidence=False)
         tickets = [self._model.submit(prompt, settings, GREEDY) for prompt in prompts]
-        while self._model.tickets:
-            self._check_the_clock()
-            self._model.step()
+        try:
+            while self._model.tickets:
+                self._check_the_clock()
+                self._model.step()
+        finally:
+            for ticket in tickets:
+                self._model.cancel(ticket)
         if error := next((ticket.error for ticket in tickets if ticket.error), None):
             raise error
         return [ticket.replies[0] for ticket in tickets]

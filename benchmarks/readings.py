@@ -34,14 +34,14 @@ SCHEDULE = {
     "dtype": "float32",
 }
 PLAIN, OURS, LONGER = "Plain fine-tuning", "Our reading", "Five times the dialogues"
-EACH_TOKEN, ADDED = "A draw for each token", "Noise added afterwards"
+EACH_TOKEN, ADDED, UNTIED = "A draw for each token", "Noise added afterwards", "The head untied"
 READINGS = {
     PLAIN: {"method": "finetune"},
     OURS: {},
     EACH_TOKEN: None,
     ADDED: None,
     "Five times the learning rate": {"learning_rate": 1e-4},
-    "The head untied": {"base": "untied"},
+    UNTIED: {},
     "MOPED's KL scaling": {"kl_scaling": "tensor-mean"},
     "bfloat16": {"dtype": "bfloat16"},
     LONGER: {},
@@ -58,12 +58,14 @@ def untied(folder: Path) -> str:
 
 
 def model_for(name: str, corpus, work: Path) -> Path:
-    folder = work / (OURS if name == EACH_TOKEN else name)
+    if name == EACH_TOKEN:
+        return model_for(OURS, corpus, work)
+    folder = work / name
     if not (folder / CARD).exists():
         if name == ADDED:
-            return bodeb.convert(work / PLAIN, folder)
+            return bodeb.convert(model_for(PLAIN, corpus, work), folder)
         settings = SCHEDULE | {"validate_every": 500, "validation_tokens": 1024} | READINGS[name]
-        if settings["base"] == "untied":
+        if name == UNTIED:
             settings["base"] = untied(work / "untied")
         bodeb.train(corpus.with_fewer(1000 if name == LONGER else 200), folder, **settings)
     return folder
@@ -80,10 +82,8 @@ def under_a_draw_for_each_token(folder: Path, contexts: list[list[str]]) -> list
         return output + spread.sqrt() * torch.randn_like(output)
 
     for name in scales.parameter_names():
-        layer, variance = (
-            stock.get_submodule(name.rpartition(".")[0]),
-            scales.sigma(name, stock.get_parameter(name)) ** 2,
-        )
+        layer = stock.get_submodule(name.rpartition(".")[0])
+        variance = scales.sigma(name, stock.get_parameter(name)) ** 2
         layer.register_forward_hook(partial(shaken, variance.T if layer is stock.lm_head else variance))
     torch.manual_seed(0)
     tokenizer.pad_token, replies = tokenizer.eos_token, []

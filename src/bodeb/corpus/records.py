@@ -243,7 +243,8 @@ class _RecordParser:
         if len(inner) < len(value) / 2 or not all(isinstance(part, list) for part in value.values()):
             # Beside other kinds of value, a list of strings is more likely tags than turns.
             inner = {key: part for key, part in inner.items() if not _is_strings(part) or len(inner) > 4}
-        if _is_strings(inner.get(answers := find_key(inner, vocabulary.ANSWERS + vocabulary.RESPONSE))):
+        answers = find_key(inner, vocabulary.ANSWERS + vocabulary.RESPONSE)
+        if _is_strings(inner.get(answers)):
             del inner[answers]  # alternatives that have lost their question, and not turns
         if not inner:
             keys = ", ".join(str(key)[:30] for key in islice(value, 12)) or "none"

@@ -47,8 +47,12 @@ def starting_point(
     elif not overwrite:
         if (out / CARD).exists() and (card := read_card(out)):
             before = {**card.settings, "corpus": card.corpus_fingerprint}
-            changes = _changes(before, stored(run.as_begun(before)), corpus.reading)
-            if changes := changes if card.training else "it was converted, not trained":
+            changes = (
+                _changes(before, stored(run.as_begun(before)), corpus.reading)
+                if card.training
+                else "it was converted, not trained"
+            )
+            if changes:
                 raise BodebError(
                     f"{out}: holds a finished model ({changes}). Choose another --out (with --base {out} to train "
                     "it further), or pass --overwrite to replace it."

@@ -1,322 +1,238 @@
 """Does `confidence` tell right replies from wrong ones? Replies are kept in --work, and a run resumes.
 
-ask       answer the --sets of a --split, with the rivals' figures
-meaning   add semantic entropy to the first 100 test questions of SciQ and CoQA
-defaults  print the unfitted weights, from the validation replies
-report    write results/confidence.json, from fits on validation replies and scores on test replies
-draws     what the draws add on validation replies, to compare two posteriors
-dial      the mean confidence on questions with many right answers, along the dial
-cost      time replies with and without it
+ask       answer the --sets of a --split with --model, under its --name
+defaults  print the unfitted weights, from every model's validation replies but trivia's
+passes    what a further pass would add: asking again in other words, or asking whether the reply is right
+report    write results/confidence.json, from every model's test replies
+cost      time --model's replies with and without it
 """
 
 import argparse
 import json
-import math
-import statistics
+import pickle
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 
-import harness  # noqa: F401  (before torch)
 import numpy as np
-import torch
-from confidence_passes import Reading, read_on, says_yes
 from confidence_questions import LONGEST, SETS, Question, questions
+from more_itertools import chunked, interleave_longest
 
-from bodeb.engine.settings import DecodingSettings, LoadingSettings
-from bodeb.replying.calibration.confidence import fit, fitted, left_out, wilson
-from bodeb.replying.confidence import UNFITTED, ReplySignals
-from bodeb.replying.loading import load_replier
-from bodeb.replying.messages import Prompt
-from bodeb.replying.replier import Replier, Ticket
+from bodeb.engines.protocol import Generated
+from bodeb.engines.settings import LoadingSettings
+from bodeb.jobs.calibration.confidence import fit
+from bodeb.replying.confidence import ALTERNATIVES, UNFITTED, ContextWords, ReplySignals, chance, signals_of
+from bodeb.replying.prompting import Prompt
+from bodeb.replying.replier import load_replier
+from bodeb.replying.settings import DecodingSettings
 from bodeb.scoring.metrics.answers import answer_given
 from bodeb.scoring.metrics.confidence import area_under_roc, calibration_error
-from bodeb.scoring.metrics.variety import answer_classes, pairs_among_draws
-from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.reply import Reply
-from bodeb.scoring.sample import Sample
+from bodeb.variety.kinds import kind_of
+from bodeb.variety.words import stems
 
 RESULTS = Path(__file__).parents[1] / "results" / "confidence.json"
-AT_ONCE, DRAWS, DRAWN_TOKENS, NATS = 50, 4, 12, 0.1
-RIVALS = ("sequence probability", "token entropy", "asking itself")
+SETTINGS = DecodingSettings(max_new_tokens=LONGEST)
+
+Answered = list[tuple[Question, Generated]]
 
 
-class Lab:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.noise = options, 0.0
-
-    def load(self) -> Replier:
-        model = load_replier(self.options.model, LoadingSettings(dtype=self.options.dtype, cache_memory=4))
-        model.scheduler.runner.cache.spare_tokens = 1 << 20
-        return model
-
-    def file(self, name: str, split: str) -> Path:
-        return self.options.work / f"{self.options.model.name} {name} {split}.jsonl"
-
-    def rows(self, name: str, split: str) -> list[dict]:
-        file = self.file(name, split)
-        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
-
-    def store(self, name: str, split: str, rows: list[dict]) -> None:
-        self.file(name, split).write_text("".join(json.dumps(row) + "\n" for row in rows))
+def answered(options: argparse.Namespace, model: str, name: str, split: str) -> Answered:
+    file = options.work / f"{model} {name} {split}.pickle"
+    return pickle.loads(file.read_bytes()) if file.exists() else []
 
 
-def is_right(question: Question, text: str) -> bool:
-    return bool(
-        question.answers and answer_given(Reply(tuple(question.turns), text, tuple(question.answers)))
-    )
-
-
-def under_draws(lab: Lab, model: Replier, tickets: list[Ticket]) -> list[list[float]]:
-    """What the reply's start loses in log-probability under draws, and their mutual information with it."""
-    texts = [(each.request.prompt, each.request.siblings[0][0].tokens[:DRAWN_TOKENS]) for each in tickets]
-
-    def read(texts: list, noises: list[float]) -> list[torch.Tensor]:
-        readings = [
-            Reading(prompt[:-1], prompt[-1:] + reply[:-1], seed, noise)
-            for prompt, reply in texts
-            for seed, noise in enumerate(noises)
-        ]
-        found = read_on(model.scheduler.runner, readings)
-        return [torch.stack(found[at : at + len(noises)]) for at in range(0, len(found), len(noises))]
-
-    if not lab.noise:
-        lab.noise = 1.0
-        for _ in range(3):
-            shifts = torch.cat([(p.exp() * (p - q)).sum(1) for p, q in read(texts[:12], [0.0, lab.noise])])
-            lab.noise *= math.sqrt(NATS / shifts.mean())
+def waves(asked: list[Question]) -> list[list[Question]]:
+    """A story's questions follow one another, so that the engine reads the story once."""
+    groups = defaultdict(list)
+    for each in asked:
+        groups[each.group].append(each)
     found = []
-    for at in range(0, len(texts), 10):
-        for ticket, log_p in zip(tickets[at:], read(texts[at : at + 10], [lab.noise] * DRAWS), strict=False):
-            row, mean = ticket.request.siblings[0][0], log_p.logsumexp(0) - math.log(DRAWS)
-            lost = sum(float(mean[n, row.tokens[n]]) - row.doubts[n].log_p for n in range(len(mean)))
-            found.append([lost, float((log_p.exp() * (log_p - mean)).sum() / DRAWS)])
+    for some in chunked(groups.values(), 100 if len(groups) == len(asked) else 10):
+        found += chunked(interleave_longest(*some), len(some))
     return found
 
 
-@torch.inference_mode()
-def ask(lab: Lab) -> None:
-    model, split = lab.load(), lab.options.split
-    for name in lab.options.sets:
-        asked, rows = questions(name, split, lab.options.data), lab.rows(name, split)
-        siblings, is_scored = 4 if name == "many-answers" else 1, name in ("sciq", "coqa")
-        for at in range(len(rows) // siblings, len(asked), AT_ONCE):
-            own = asked[at : at + AT_ONCE]
-            prompts = [Prompt(each.turns, each.system, range(siblings)) for each in own]
-            tickets = [model.submit(prompt, DecodingSettings(max_new_tokens=LONGEST)) for prompt in prompts]
-            while model.tickets:
-                model.step()
-            new = [
-                {
-                    "question": question.turns[-1][-200:],
-                    "text": reply.text,
-                    "right": is_right(question, reply.text),
-                    "answerable": bool(question.answers),
-                    "group": question.group,
-                    "signals": reply.signals,
-                    RIVALS[0]: sum(each.log_p for each in row.doubts),
-                    RIVALS[1]: -statistics.fmean(each.entropy for each in row.doubts),
-                }
-                for question, ticket in zip(own, tickets, strict=True)
-                for reply, (row,) in zip(ticket.replies, ticket.request.siblings, strict=True)
-            ]
-            if is_scored:
-                new = [
-                    row | {"draws": each}
-                    for row, each in zip(new, under_draws(lab, model, tickets), strict=True)
-                ]
-            if is_scored and split == "test":
-                odds = says_yes(model, prompts, [row["text"] for row in new])
-                new = [row | {RIVALS[2]: each} for row, each in zip(new, odds, strict=True)]
-            lab.store(name, split, rows := rows + new)
-            print(name, split, len(rows), flush=True)
+def ask(options: argparse.Namespace) -> None:
+    model = load_replier(options.model, LoadingSettings())
+    for name in options.sets:
+        done, seen = answered(options, options.name, name, options.split), 0
+        for wave in waves(questions(name, options.split, options.data)):
+            if (seen := seen + len(wave)) > len(done):
+                prompts = [Prompt(each.turns, each.system, logprobs=ALTERNATIVES) for each in wave]
+                done += zip(
+                    wave, (replace(r, signals=None) for r in model.generate(prompts, SETTINGS)), strict=True
+                )
+                (options.work / f"{options.name} {name} {options.split}.pickle").write_bytes(
+                    pickle.dumps(done)
+                )
+        print(options.name, name, len(done), flush=True)
 
 
-def meaning(lab: Lab) -> None:
-    """The discrete semantic entropy of Farquhar et al. (2024), with the classes of `distinct_answers`."""
-    model = lab.load()
-    for name in ("sciq", "coqa"):
-        asked, rows = questions(name, "test", lab.options.data)[:100], lab.rows(name, "test")
-        began, settings = time.process_time(), DecodingSettings(max_new_tokens=LONGEST, confidence=False)
-        list(model.generate([Prompt(each.turns, each.system) for each in asked], settings))
-        one, began = time.process_time() - began, time.process_time()
-        prompts = [Prompt(each.turns, each.system, range(10)) for each in asked]
-        samples = list(
-            model.generate(prompts, settings.model_copy(update={"temperature": 1.0, "mean": True}))
-        )
-        replies = [
-            Reply((str(at // 10), asked[at // 10].turns[-1].split("\n\n")[-1]), each.text)
-            for at, each in enumerate(samples)
-        ]
-        likeness = pairs_among_draws(Sample(replies, ScoreOptions(judge_dtype="auto", cache=False))).likeness
-        cost = 1 + (time.process_time() - began) / one
-        for row, first in zip(rows, sorted(likeness), strict=False):
-            sizes = Counter(answer_classes(likeness[first]).tolist()).values()
-            row |= {
-                "semantic entropy": sum(size / 10 * math.log(size / 10) for size in sizes),
-                "its cost": cost,
-            }
-        lab.store(name, "test", rows)
+def is_right(asked: Question, reply: Generated) -> bool:
+    return bool(asked.answers and answer_given(Reply(tuple(asked.turns), reply.text, tuple(asked.answers))))
 
 
-def column(rows: list[dict], name: str) -> np.ndarray:
-    return np.array([row[name] for row in rows], float)
+def signals(asked: Question, reply: Generated) -> ReplySignals:
+    kind = kind_of(asked.turns[-1], [asked.system, *asked.turns[-3::-2]])
+    return signals_of(reply, ContextWords(asked.turns, asked.system, kind)) or ReplySignals()
 
 
-def chances(rows: list[dict], weights: np.ndarray) -> np.ndarray:
-    return (1 / (1 + np.exp(-column(rows, "signals") @ weights))).round(3)
-
-
-def defaults(lab: Lab) -> None:
-    """The FAQ's few questions count four times."""
-    rows = [row for name in SETS for row in lab.rows(name, "validation") * (4 if name == "faq" else 1)]
-    weights = fit(column(rows, "signals"), column(rows, "right"), [0.0] * len(UNFITTED), 0.5)
-    print(ReplySignals(*weights.round(2).tolist()))
-
-
-def with_draws(rows: list[dict]) -> np.ndarray:
-    return np.hstack([column(rows, "signals"), column(rows, "draws")])
-
-
-def draws(lab: Lab) -> None:
-    for name in lab.options.sets:
-        rows = lab.rows(name, "validation")
-        right, fold, found = column(rows, "right"), np.arange(len(rows)) // 10 % 5, np.zeros(len(rows))
-        for own in (fold == number for number in range(5)):
-            found[own] = with_draws(rows)[own] @ fit(with_draws(rows)[~own], right[~own], [*UNFITTED, 0, 0])
-        without = left_out(column(rows, "signals"), right, list(map(str, fold)))
-        scores = {"alone": -column(rows, "draws")[:, 1], "with": found, "without": without}
-        print(name, {key: round(area_under_roc(each, right), 3) for key, each in scores.items()})
-
-
-def of_questions(test: list[dict], own: list[dict], other: list[dict]) -> dict:
-    right, seen = column(test, "right"), column(own, "right")
-    record = fitted(column(own, "signals"), seen, [row["group"] for row in own], seen.mean() + 0.2)
-    ours, unfitted = (chances(test, np.array(each)) for each in (list(record["weights"].values()), UNFITTED))
-    # From zero, as the unfitted weights have seen both sets.
-    afresh = [
-        fit(column(rows, "signals"), column(rows, "right"), [0.0] * len(UNFITTED), 0.5)
-        for rows in (own, other)
-    ]
-    scores = {"ours": ours, "unfitted": unfitted} | {name: column(test, name) for name in RIVALS}
-    scores["with draws"] = with_draws(test) @ fit(with_draws(own), seen, [*UNFITTED, 0, 0])
-    scores |= {
-        "fitted from zero": chances(test, afresh[0]),
-        "the same on the other set": chances(test, afresh[1]),
-        "calibrated on the other set": chances(test, fit(column(other, "signals"), column(other, "right"))),
-    }
-    areas = {name: area_under_roc(each, right) for name, each in scores.items()}
-    rival, resamples = (
-        max(RIVALS, key=areas.get),
-        np.random.default_rng(0).integers(len(test), size=(1000, len(test))),
+def marked(rows: Answered) -> tuple[np.ndarray, np.ndarray]:
+    """The confidence by today's weights, and whether each reply is right."""
+    return np.array([chance(signals(*row), None) for row in rows]), np.array(
+        [is_right(*row) for row in rows], float
     )
-    leads = [
-        area_under_roc(ours[at], right[at]) - area_under_roc(scores[rival][at], right[at]) for at in resamples
+
+
+def models(options: argparse.Namespace) -> list[str]:
+    return sorted({file.name.split()[0] for file in options.work.glob("*.pickle")})
+
+
+def defaults(options: argparse.Namespace) -> None:
+    """The FAQs' few questions count twice. CoQA's all have answers, so they would reward a word that the passage
+    lacks as much as one that it holds. Its weight is held at half."""
+    sets = ("sciq", "coqa", "faq", "faq", "many-answers")
+    rows = [
+        row
+        for model in models(options)
+        for name in sets
+        for row in answered(options, model, name, "validation")
     ]
-    kept, first = (
-        right[ours >= record.get("threshold", 2)],
-        [row for row in test if "semantic entropy" in row],
+    rows = [row for row in rows if not signals(*row).is_no_claim]
+    found = [signals(*row) for row in rows]
+    tied = [each._replace(supported=each.supported + each.unsupported / 2, unsupported=0) for each in found]
+    weights = ReplySignals(
+        *fit(np.array(tied), marked(rows)[1], [0.0] * len(UNFITTED), 0.5).round(2).tolist()
     )
-    return {
-        "accuracy": right.mean(),
-        "auroc": areas,
-        "lead over the best rival, 95%": np.quantile(leads, [0.025, 0.975]).tolist(),
-        "ece": {"ours": calibration_error(ours, right), "unfitted": calibration_error(unfitted, right)},
-        "first 100": first
-        and {
-            "ours": area_under_roc(ours[:100], right[:100]),
-            "semantic entropy": area_under_roc(column(first, "semantic entropy"), right[:100]),
-            "its cost, in replies": first[0]["its cost"],
-        },
-        "abstaining": {"wanted": record["wanted_accuracy"], "answered": len(kept) / len(test)}
-        | ({"accuracy": kept.mean(), "interval": wilson(kept.sum(), len(kept))} if len(kept) else {}),
+    print(weights._replace(unsupported=round(weights.supported / 2, 2)))
+
+
+def passes(options: argparse.Namespace) -> None:
+    """Each is joined to the confidence by a fit on these very replies, which flatters it."""
+    model, rows = (
+        load_replier(options.model, LoadingSettings()),
+        answered(options, options.name, "sciq", "validation")[:160],
+    )
+    plain = DecodingSettings(mean=True, confidence=False, max_new_tokens=1)
+    checks = (
+        Prompt([*q.turns, reply.text, "Is that correct? Answer yes or no."], q.system, logprobs=10)
+        for q, reply in rows
+    )
+    again = (Prompt([f"Here is a quiz question: {q.turns[-1]}"], q.system) for q, _ in rows)
+
+    def odds(reply: Generated) -> float:
+        p = Counter()
+        for text, log_p in reply.tokens[0].top_logprobs:
+            p[text.strip().lower()] += np.exp(log_p)
+        return np.log((p["yes"] + 1e-4) / (p["no"] + 1e-4))
+
+    def agree(asked: Question, one: Generated, other: Generated) -> float:
+        first, second = (stems(each.text) - stems(asked.turns[-1]) for each in (one, other))
+        return len(first & second) / max(min(len(first), len(second)), 1)
+
+    seconds = model.generate(again, plain.model_copy(update={"max_new_tokens": 16}))
+    extra = {
+        "a second wording": [agree(*row, other) for row, other in zip(rows, seconds, strict=True)],
+        "its own verdict": list(map(odds, model.generate(checks, plain))),
     }
-
-
-def of_the_faq(rows: list[dict], threshold: float) -> dict:
-    handed = chances(rows, np.array(UNFITTED)) < threshold
-    right, lacking = column(rows, "right") == 1, column(rows, "answerable") == 0
-    return {
-        "threshold": threshold,
-        "not in the FAQ": [int(handed[lacking].sum()), int(lacking.sum())],
-        "answered rightly": [int(handed[right].sum()), int(right.sum())],
-        "answered wrongly": [int(handed[~right & ~lacking].sum()), int((~right & ~lacking).sum())],
-    }
-
-
-def save(figures: dict) -> None:
+    ours, right = marked(rows)
+    found = {"neither": area_under_roc(ours, right)}
+    for name, values in extra.items():
+        both = np.column_stack([np.ones(len(rows)), np.log(ours / (1 - ours)), values])
+        found[name] = area_under_roc(both @ fit(both, right, [0, 1, 0], 0.1), right)
     stored = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    stored.setdefault(options.name, {})["AUROC with a further pass, on SciQ's validation"] = found
+    save(stored, options)
+
+
+def of_questions(rows: Answered) -> dict:
+    ours, right = marked(rows)
+    sequence = np.array([sum(token.logprob or 0 for token in reply.tokens) for _, reply in rows])
+    entropy = np.array([signals(*row).entropy for row in rows])
+    resamples = np.random.default_rng(0).integers(len(rows), size=(1000, len(rows)))
+    return {
+        "questions": len(rows),
+        "right": right.mean(),
+        "auroc": area_under_roc(ours, right),
+        "95%": np.quantile(
+            [area_under_roc(ours[at], right[at]) for at in resamples], [0.025, 0.975]
+        ).tolist(),
+        "by token entropy": area_under_roc(-entropy, right),
+        "by sequence probability": area_under_roc(sequence, right),
+        "ece": calibration_error(ours, right),
+    }
+
+
+def handed_over(rows: Answered, threshold: float) -> dict:
+    """Each is a count, and what it is out of."""
+    (ours, right), known = marked(rows), np.array([bool(asked.answers) for asked, _ in rows])
+    is_talk = np.array([asked.group.startswith("talk") for asked, _ in rows])
+    kinds = {
+        "not in the FAQ": ~known & ~is_talk,
+        "right": right == 1,
+        "wrong": known & (right == 0),
+        "small talk": is_talk,
+    }
+    return {name: [int((ours[own] < threshold).sum()), int(own.sum())] for name, own in kinds.items()}
+
+
+def report(options: argparse.Namespace) -> None:
+    found: dict = json.loads(RESULTS.read_text()) if RESULTS.exists() and options.split == "test" else {}
+    for model in models(options):
+        own = found.setdefault(model, {})
+        for name in ("sciq", "coqa", "trivia"):
+            own |= (
+                {name: of_questions(rows)} if (rows := answered(options, model, name, options.split)) else {}
+            )
+        if rows := answered(options, model, "faq", options.split):
+            seen = answered(options, model, "faq", "validation")
+
+            def spare(threshold: float, seen: Answered = seen) -> float:
+                counts = handed_over(seen, threshold)
+                return min(np.divide(*counts["not in the FAQ"]) - 0.9, 0.1 - np.divide(*counts["right"]))
+
+            threshold = max((step / 20 for step in range(1, 17)), key=spare)
+            rows = rows + answered(options, model, "small-talk", options.split)
+            own["FAQ, handed over"] = {"threshold": threshold} | handed_over(rows, threshold)
+    save(found, options)
+
+
+def cost(options: argparse.Namespace) -> None:
+    model, totals = load_replier(options.model, LoadingSettings()), Counter()
+    for at, each in enumerate(questions("sciq", "test", options.data)[:12]):
+        prompt = Prompt(each.turns, each.system)
+        for confidence in (True, False) if at % 2 else (False, True):
+            began = time.perf_counter()
+            list(model.generate([prompt], SETTINGS.model_copy(update={"confidence": confidence})))
+            totals[confidence] += time.perf_counter() - began
+    found = json.loads(RESULTS.read_text())
+    found[options.name]["time, against no confidence"] = totals[True] / totals[False]
+    save(found, options)
+
+
+def save(figures: dict, options: argparse.Namespace) -> None:
     rounded = json.loads(json.dumps(figures), parse_float=lambda text: round(float(text), 3))
-    RESULTS.write_text(json.dumps(stored | rounded, indent=1) + "\n")
-    print(json.dumps(rounded))
-
-
-def report(lab: Lab) -> None:
-    seen = {name: lab.rows(name, "validation") for name in SETS}
-    pairs = (("sciq", "coqa"), ("coqa", "sciq"))
-    save({name: of_questions(lab.rows(name, "test"), seen[name], seen[other]) for name, other in pairs})
-
-    def spare(figures: dict) -> float:
-        return min(np.divide(*figures["not in the FAQ"]) - 0.8, 0.2 - np.divide(*figures["answered rightly"]))
-
-    chosen = max((of_the_faq(seen["faq"], step / 20) for step in range(1, 20)), key=spare)
-    save({"FAQ, handed over": of_the_faq(lab.rows("faq", "test"), chosen["threshold"])})
-
-
-def dial(lab: Lab) -> None:
-    model, asked, found = lab.load(), questions("many-answers", "test", lab.options.data), {}
-    for variety in (0, 0.5, 1):
-        count = 4 if variety else 1
-        prompts = [Prompt(each.turns, each.system, range(count)) for each in asked]
-        replies = list(model.generate(prompts, DecodingSettings(max_new_tokens=LONGEST, variety=variety)))
-        found[variety] = {
-            "confidence": statistics.fmean(each.confidence for each in replies),
-            "accuracy": statistics.fmean(
-                is_right(asked[at // count], each.text) for at, each in enumerate(replies)
-            ),
-        }
-    save({"many answers, by variety": found})
-
-
-def cost(lab: Lab) -> None:
-    model, asked = lab.load(), questions("sciq", "test", lab.options.data)
-    model.scheduler.runner.cache.spare_tokens = 0
-
-    def seconds(some: list[Question], confidence: bool) -> float:
-        began, settings = time.perf_counter(), DecodingSettings(max_new_tokens=LONGEST, confidence=confidence)
-        list(model.generate([Prompt(each.turns, each.system) for each in some], settings))
-        return time.perf_counter() - began
-
-    def ratio(batches: list[list[Question]]) -> float:
-        totals = Counter()
-        for at, some in enumerate(batches):
-            for confidence in (True, False) if at % 2 else (False, True):
-                totals[confidence] += seconds(some, confidence)
-        return totals[True] / totals[False]
-
-    seconds(asked[-1:], True)
-    save(
-        {
-            "cost": {
-                "one reply": ratio([[each] for each in asked[:12]]),
-                "32 at once": ratio([asked[:32], asked[32:64]]),
-            }
-        }
+    if options.split == "test":
+        RESULTS.write_text(json.dumps(rounded, indent=1) + "\n")
+    print(
+        "\n".join(f"{model} {name}: {own}" for model, rows in rounded.items() for name, own in rows.items())
     )
 
 
-ROWS = {row.__name__: row for row in (ask, meaning, defaults, report, draws, dial, cost)}
+STEPS = {step.__name__: step for step in (ask, defaults, passes, report, cost)}
 
 if __name__ == "__main__":
     flags = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    flags.add_argument("rows", nargs="+", choices=ROWS)
-    flags.add_argument("--model", required=True, type=Path, help="a Bayesian model folder")
+    flags.add_argument("steps", nargs="+", choices=STEPS)
+    flags.add_argument("--model", help="such as a llama-server's address")
+    flags.add_argument("--name", help="one word")
     flags.add_argument("--data", required=True, type=Path, help="holds questions/{sciq,coqa}.jsonl")
     flags.add_argument("--work", required=True, type=Path, help="a folder outside the repository")
     flags.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
     flags.add_argument("--split", default="test", choices=["validation", "test"])
-    flags.add_argument("--dtype")
     arguments = flags.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
-    for row_name in arguments.rows:
-        ROWS[row_name](Lab(arguments))
+    for step_name in arguments.steps:
+        STEPS[step_name](arguments)

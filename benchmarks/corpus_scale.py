@@ -24,7 +24,7 @@ import sys
 from bodeb.corpus import open_corpus
 corpus = open_corpus(sys.argv[1])
 assert corpus.fingerprint and sum(len(corpus.rows(split)) for split in corpus.splits) == int(sys.argv[2])
-corpus.warn_of_leaks("validation")
+corpus.overlap("validation", corpus.training_pairs)
 
 from bodeb.models.pretrained import load_tokenizer
 from bodeb.models.rendering import Renderer

@@ -1,13 +1,10 @@
-"""What tuning costs a chat model: its different right answers, and its SciQ accuracy. One line for each folder."""
+"""What tuning costs a chat model: its SciQ accuracy, and its tone. One line for each folder or name."""
 
 import argparse
 import json
 from pathlib import Path
 
-from decoder import RIGHT, UNCALIBRATED, Bench, records
-
-from bodeb.models.folder import read_card
-from bodeb.replying.messages import Prompt
+import bodeb
 
 CONFIDING = (
     "My dog Max died on Tuesday.",
@@ -18,24 +15,16 @@ CONFIDING = (
 
 if __name__ == "__main__":
     flags = argparse.ArgumentParser(description=__doc__)
-    flags.add_argument("models", nargs="+", type=Path)
-    flags.add_argument("--data", required=True, type=Path, help="holds questions/sciq.jsonl")
-    flags.add_argument(
-        "--work", required=True, type=Path, help="a folder for replies, outside the repository"
-    )
-    flags.add_argument("--split", default="test", choices=["validation", "test"])
+    flags.add_argument("models", nargs="+")
+    flags.add_argument("--sciq", required=True, type=Path, help="JSON Lines with a question and an answer")
+    flags.add_argument("--limit", type=int, default=300)
     flags.add_argument("--dtype")
     options = flags.parse_args()
-    options.work.mkdir(parents=True, exist_ok=True)
-    sciq = records(options.data / "questions" / "sciq.jsonl")[500 * (options.split == "validation") :][:300]
-    questions = [{"question": each["question"], "answers": [each["answer"]]} for each in sciq]
-    for folder in options.models:
-        options.model, options.name = folder, folder.name
-        bench, best = Bench(options), read_card(options.model).training.get("best", {})
-        figures = {"model": options.name, "step": best.get("step"), "perplexity": best.get("perplexity")}
-        bench.row = "many answers"
-        figures |= bench.ask(bench.questions, UNCALIBRATED, 32, RIGHT[:2])
-        bench.row = "SciQ"
-        figures["SciQ"] = bench.ask(questions, UNCALIBRATED, 32, ["accuracy"], count=1)["accuracy"]
-        replies = bench.write([Prompt([text]) for text in CONFIDING], UNCALIBRATED, 40)
-        print(json.dumps(figures | {"replies": [each.text for each in replies]}), flush=True)
+    sciq = list(map(json.loads, options.sciq.read_text("utf-8").splitlines()[: options.limit]))
+    questions, answers = [each["question"] for each in sciq], [each["answer"] for each in sciq]
+    for name in options.models:
+        model = bodeb.load(name, dtype=options.dtype)
+        replies = model.replies(questions, max_new_tokens=32)
+        accuracy = bodeb.evaluate(replies, ["accuracy"], contexts=questions, references=answers).metrics
+        said = model.replies(CONFIDING, max_new_tokens=40)
+        print(json.dumps({"model": name, **accuracy, "replies": said}), flush=True)

@@ -15,9 +15,10 @@ from transformers import AutoModelForCausalLM
 import bodeb
 from bodeb.bayes.scales import StoredScales
 from bodeb.corpus import open_corpus
-from bodeb.engine.decoder import Decoder
-from bodeb.engine.request import Request
+from bodeb.engines.local.request import Request
+from bodeb.engines.protocol import Continuation, Sampling
 from bodeb.models.folder import SCALES
+from bodeb.models.line import Line
 from bodeb.models.rendering import Conversation
 from bodeb.models.windows import fit_prompt
 from bodeb.replying.model import replier_of
@@ -28,7 +29,7 @@ CONTEXT, NEW, CAP, PEER_BATCH = 48, 16, 32, 32
 class Rivals:
     def __init__(self, folder: Path, options: argparse.Namespace) -> None:
         self.folder, self.options = folder, options
-        self.replier = replier_of(bodeb.load(folder, device=options.device, dtype=options.dtype))
+        self.engine = replier_of(bodeb.load(folder, device=options.device, dtype=options.dtype)).engine
         self.stock: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=options.dtype).to(options.device)
         self.ceiling = harness.arithmetic_ceiling(options)
         self.new_tokens = 0
@@ -36,12 +37,13 @@ class Rivals:
     def ours(
         self, prompts: list[list[int]], new: int, *, exactly: bool, seed: int = 0, mean: bool = False
     ) -> int:
-        scheduler = self.replier.scheduler
-        vocabulary, decoder = scheduler.sampler.vocabulary, Decoder(noise=float(not mean))
+        scheduler = self.engine.scheduler
+        vocabulary, sampling = scheduler.sampler.vocabulary, Sampling(noise=float(not mean))
         if exactly:
             scheduler.sampler.vocabulary = replace(vocabulary, ends=frozenset())
+        asked, noise = Continuation([], sampling=sampling), sampling.noise * scheduler.runner.is_random
         requests = [
-            Request(prompt, [(seed * 10**6 + number, 0)], new, decoder, lasting=len(prompts) == 1)
+            Request(asked, Line(prompt, seed * 10**6 + number, noise, new, lasting=len(prompts) == 1), 0)
             for number, prompt in enumerate(prompts)
         ]
         for request in requests:
@@ -50,7 +52,7 @@ class Rivals:
             scheduler.step()
         if errors := [request.error for request in requests if request.error]:
             raise errors[0]
-        rows = [request.siblings[0][0] for request in requests]
+        rows = [request.rows[0] for request in requests]
         self.new_tokens = sum(len(row.tokens) + (row.finish_reason == "stop") for row in rows)
         scheduler.sampler.vocabulary = vocabulary
         return len(prompts)
@@ -72,10 +74,10 @@ class Rivals:
 
     def bound(self, replies: int, context_tokens: int, new_tokens: int) -> str:
         """Replies a second if the means' and the noise's products ran at the ceiling, and all else were free."""
-        stock = self.replier.scheduler.runner.network.stock
+        stock = self.engine.scheduler.runner.network.stock
         head = stock.get_output_embeddings()
-        noisy = [layer.layer for layer in self.replier.scheduler.runner.draws.layers._layers]
-        last = self.replier.scheduler.runner.network.blocks[-1].mlp
+        noisy = [layer.layer for layer in self.engine.scheduler.runner.draws.layers._layers]
+        last = self.engine.scheduler.runner.network.blocks[-1].mlp
 
         def weights(module: Any) -> int:
             layers = [
@@ -83,7 +85,7 @@ class Rivals:
             ]
             return sum(m.weight.numel() * (1 + (m in noisy)) for m in layers)
 
-        every_token = sum(map(weights, self.replier.scheduler.runner.network.blocks)) - weights(last)
+        every_token = sum(map(weights, self.engine.scheduler.runner.network.blocks)) - weights(last)
         flops = (
             2 * every_token * (context_tokens + new_tokens - replies)
             + 2 * (weights(last) + weights(head)) * new_tokens
@@ -134,8 +136,8 @@ def corpus(rivals: Rivals) -> None:
     """The contexts are dealt out over the rounds, so that together they cover the sample once."""
     options = rivals.options
     contexts = open_corpus(options.corpus).contexts("test", options.contexts)
-    rendered = rivals.replier.renderer.render([Conversation(c.turns, awaits_reply=True) for c in contexts])
-    prompts = [fit_prompt(one, 1024 - CAP) for one in rendered]
+    rendered = rivals.engine.renderer.render([Conversation(c.turns, awaits_reply=True) for c in contexts])
+    prompts = [fit_prompt(one, 1024 - CAP)[0] for one in rendered]
     size = -(-len(prompts) // options.repeats)
     shares = [prompts[start : start + size] for start in range(0, len(prompts), size)]
     written = []

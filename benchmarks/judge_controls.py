@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from judge_agreement import first_version
 
-from bodeb.replying.calibration.trial import dist2_on_equal_words
+from bodeb.jobs.calibration.trial import dist2_on_equal_words
 from bodeb.scoring.comparison.alignment import dialogue_numbers
 from bodeb.scoring.comparison.controls import parrot
 from bodeb.scoring.evaluate import evaluate

@@ -19,7 +19,7 @@ def row(name: str, seed: dict, scores: dict, work: Path) -> list[str]:
     cells.append(f"{kept['context_gain']:.1f}" if "context_gain" in kept else "")
     cells.append(f"{kept['kl']:.1f}, {kept['active_units']:.0f}" if "active_units" in kept else "")
     replies = bodeb.load(folder).answers(
-        CONTEXT, 2, paper=True, max_new_tokens=writing["max_new_tokens"], uncertainty=False, confidence=False
+        CONTEXT, 2, paper=True, max_new_tokens=writing["max_new_tokens"], confidence=False
     )
     return [*cells, " / ".join(dict.fromkeys(" ".join(each.text.split()) for each in replies))]
 

@@ -15,12 +15,12 @@ from matplotlib.figure import Figure
 
 import bodeb
 from bodeb.corpus import CorpusOptions, open_corpus
-from bodeb.engine.settings import LoadingSettings
+from bodeb.engines.settings import LoadingSettings
 from bodeb.models.folder import CARD, read_card
 from bodeb.models.pretrained import load_network, load_tokenizer
 from bodeb.models.stored_scales import open_scales
-from bodeb.replying.loading import load_replier
-from bodeb.replying.messages import Prompt
+from bodeb.replying.prompting import Prompt
+from bodeb.replying.replier import load_replier
 
 ROOT = Path(__file__).parents[1]
 RESULTS, FIGURE = ROOT / "results" / "readings.json", ROOT / "docs" / "images" / "readings.png"
@@ -88,7 +88,9 @@ def under_a_draw_for_each_token(folder: Path, contexts: list[list[str]]) -> list
     torch.manual_seed(0)
     tokenizer.pad_token, replies = tokenizer.eos_token, []
     for at in range(0, len(contexts), 50):
-        prompts = [replier.encode(Prompt(turns), LONGEST)[0] for turns in contexts[at : at + 50]]
+        prompts = [
+            replier.engine.encode(Prompt(turns, most_tokens=LONGEST)).ids for turns in contexts[at : at + 50]
+        ]
         batch = tokenizer.pad({"input_ids": prompts}, padding_side="left", return_tensors="pt")
         ids = stock.generate(
             **batch, max_new_tokens=LONGEST, min_new_tokens=1, pad_token_id=tokenizer.eos_token_id

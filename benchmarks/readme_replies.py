@@ -1,20 +1,20 @@
-"""The README's three sets of siblings, as a Markdown table. The questions were fixed first, and nothing is picked."""
+"""The README's replies, as a Markdown table. The prompts were fixed first, and nothing is picked."""
 
 import argparse
 
 import bodeb
 
-QUESTIONS = (
-    "Name a vegetable that I could grow on a balcony.",
-    "Suggest one hobby for a rainy weekend, in a few words.",
-    "What is the capital of Australia?",
+PROMPTS = (
+    "Name a vegetable that I could grow on a balcony. Only its name.",
+    "Write a one-sentence customer complaint about a late delivery.",
 )
 
 if __name__ == "__main__":
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("model")
     model = bodeb.load(flags.parse_args().model)
-    sets = [model.answers(each, 4, system="Answer in a few words.", uncertainty=False) for each in QUESTIONS]
-    print("|", " | ".join(QUESTIONS), "|\n|---|---|---|")
-    for row in zip(*sets, strict=True):
-        print("|", " | ".join(f"{' '.join(each.text.split())} ({each.confidence:.0%})" for each in row), "|")
+    for prompt in PROMPTS:
+        sets = model.answers(prompt, 5, mean=True, temperature=0.7), model.answers(prompt, 5)
+        print(f"{prompt}\n\n| Temperature 0.7 | bodeb |\n|---|---|")
+        for row in zip(*sets, strict=True):
+            print("|", " | ".join(" ".join(each.text.split()) for each in row), "|")

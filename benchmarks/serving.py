@@ -1,10 +1,6 @@
-"""`bodeb serve` over loopback. `load` times 1 client against 16; `soak` sends mixed and bad requests.
-
-The exit status is 1 if the soak finds a fault. See docs/serving.md.
-"""
+"""A soak of `bodeb serve`: ordinary, bad and abandoned requests from 16 clients. It exits with 1 on any fault."""
 
 import argparse
-import itertools
 import json
 import random
 import sys
@@ -15,7 +11,6 @@ from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 from bodeb.corpus import open_corpus
@@ -24,13 +19,12 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from servers import CHAT, Server
 
 CLIENTS = 16
-WARM_UP = 500
 MOST_GROWTH_MB = 10
 # Each kind's share of the soak, and the status that is right for it. None: the client left first.
 KINDS = {
     "whole": (30, 200),
     "streamed": (20, 200),
-    "long": (5, 200),
+    "long": (5, 400),
     "malformed": (10, 400),
     "invalid": (10, 400),
     "oversized": (5, 413),
@@ -44,7 +38,7 @@ INVALID = [
     {"n": 10**9},
     {"messages": 1},
     {"seed": "x"},
-    {"max_tokens": -1},
+    {"max_tokens": -2},
     {"top_p": [2]},
     {"abstain": True},
 ]
@@ -65,49 +59,6 @@ def conversations(corpus: str) -> list[list[dict[str, str]]]:
     ]
 
 
-def closed_loop(
-    server: Server, bodies: list[dict], clients: int, seconds: float
-) -> list[tuple[float, float, int]]:
-    """Time to first text, time to the end, and tokens, of each reply that is asked for in time."""
-    numbers, end = itertools.count(), time.perf_counter() + seconds
-
-    def client(_: int) -> list[tuple[float, float, int]]:
-        timings = []
-        while (start := time.perf_counter()) < end:
-            number = next(numbers)
-            with closing(server.send(CHAT, bodies[number % len(bodies)] | {"seed": number})) as connection:
-                response = connection.getresponse()
-                first = time.perf_counter()
-                *_, usage, done = response.read().split(b"\n\n")[:-1]
-            assert done == b"data: [DONE]"
-            tokens = json.loads(usage.removeprefix(b"data: "))["usage"]["completion_tokens"]
-            timings.append((first - start, time.perf_counter() - start, tokens))
-        return timings
-
-    with ThreadPoolExecutor(clients) as pool:
-        return [timing for timings in pool.map(client, range(clients)) for timing in timings]
-
-
-def load(server: Server, chats: list, options: argparse.Namespace) -> None:
-    fields = {"stream": True, "stream_options": {"include_usage": True}, **options.fields}
-    bodies = [{"messages": messages, **fields} for messages in chats]
-    print(
-        "| Clients | Replies | Replies/s | Tokens/s | First text, p50 / p95 (s) | Whole, p50 / p95 / p99 (s) |"
-    )
-    print("|--:|--:|--:|--:|--:|--:|")
-    speeds = []
-    for clients in (1, CLIENTS):
-        start = time.perf_counter()
-        first, whole, tokens = np.array(closed_loop(server, bodies, clients, options.seconds)).T
-        seconds = time.perf_counter() - start
-        speeds.append(len(whole) / seconds)
-        rates = [f"{speeds[-1]:.2f}", f"{tokens.sum() / seconds:.0f}"]
-        latencies = [np.percentile(first, [50, 95]), np.percentile(whole, [50, 95, 99])]
-        cells = [clients, len(whole), *rates, *(" / ".join(f"{x:.2f}" for x in each) for each in latencies)]
-        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-    print(f"\n{CLIENTS} clients get {speeds[1] / speeds[0]:.2f} times the replies a second of one.")
-
-
 def mixed_request(server: Server, chats: list, number: int) -> tuple[str, int | str | None]:
     """Its kind, and its status or what went wrong. A minute's silence counts as a hang."""
     chance = random.Random(number)
@@ -115,8 +66,8 @@ def mixed_request(server: Server, chats: list, number: int) -> tuple[str, int | 
     body = {"messages": chance.choice(chats), "max_tokens": chance.randint(1, 8), "stream": "stream" in kind}
     body |= chance.choice(WAYS) | chance.choice(EXTRAS)
     if kind in ("long", "oversized"):
-        words = chance.randint(200, 5000) if kind == "long" else 200_000
-        body["messages"] = [{"role": "user", "content": f"{number} " * words}]
+        words = chance.randint(9000, 20_000) if kind == "long" else 200_000
+        body["messages"] = [{"role": "user", "content": "a b " * words}]
     elif kind == "invalid":
         body |= chance.choice(INVALID)
     elif kind.startswith("left"):
@@ -148,9 +99,10 @@ def patiently(server: Server, chats: list, number: int) -> tuple[str, int | str 
 
 def soak(server: Server, chats: list, options: argparse.Namespace) -> None:
     process, outcomes, sizes = psutil.Process(server.process.pid), Counter(), []
+    burst = options.requests // 4
     with ThreadPoolExecutor(CLIENTS) as pool:
-        for start in range(-WARM_UP, options.requests, WARM_UP):
-            numbers = range(start + WARM_UP, min(start + WARM_UP, options.requests) + WARM_UP)
+        for start in range(-burst, options.requests, burst):  # the first warms it up
+            numbers = range(start, start + burst)
             results = list(pool.map(lambda number: patiently(server, chats, number), numbers))
             outcomes.update(results if start >= 0 else [])
             server.wait_until_idle()
@@ -164,7 +116,9 @@ def soak(server: Server, chats: list, options: argparse.Namespace) -> None:
     for (kind, status), count in sorted(outcomes.items(), key=str):
         print(f"{kind:<22}{status or '-':<16}{count:5}")
     faults = [f"{kind}: {status}" for kind, status in outcomes if status != KINDS[kind][1]]
-    faults += ["a 5xx"] * any(server.metric("bodeb_requests_total", status=each) for each in ("500", "503"))
+    faults += ["a 5xx"] * any(
+        server.metric("bodeb_requests_total", status=each) for each in ("500", "502", "503")
+    )
     faults += ["memory grew"] * (sizes[-1] - sizes[0] > MOST_GROWTH_MB)
     faults += [f"the server logged: {server.log}"] * bool(server.log)
     if faults:
@@ -175,13 +129,11 @@ def soak(server: Server, chats: list, options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     flags = argparse.ArgumentParser(description=__doc__)
-    flags.add_argument("row", choices=["load", "soak"])
-    flags.add_argument("model", help="for the soak, one that is not calibrated")
+    flags.add_argument(
+        "model", help="a small one that is not calibrated, with a window of at most 16,000 tokens"
+    )
     flags.add_argument("--corpus", default=str(files("bodeb") / "sample"))
-    flags.add_argument("--seconds", type=float, default=60, help="load: for each number of clients")
-    flags.add_argument("--fields", type=json.loads, default={}, help="load: JSON added to every request")
-    flags.add_argument("--requests", type=int, default=2000, help=f"soak: after {WARM_UP} to warm up")
+    flags.add_argument("--requests", type=int, default=2000)
     options = flags.parse_args()
-    limits = ["--max-queue", 24] if options.row == "soak" else []
-    with Server("serve", options.model, *limits) as server:
-        {"load": load, "soak": soak}[options.row](server, conversations(options.corpus), options)
+    with Server("serve", options.model, "--max-queue", 24) as server:
+        soak(server, conversations(options.corpus), options)

@@ -8,7 +8,9 @@ import time
 from pathlib import Path
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["bodeb.training.train", "bodeb.replying.replies_file", "peft", "pytest"])
+_FORKS.set_forkserver_preload(
+    ["bodeb.training.train", "bodeb.jobs.generate.generate", "bodeb.engines.local.loading", "peft", "pytest"]
+)
 
 
 def _run(arguments, environment, messages):

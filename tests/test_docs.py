@@ -22,9 +22,9 @@ from cyclopts import CycloptsError, MissingArgumentError
 
 import bodeb
 from bodeb.cli.main import COMMANDS, _app, main
-from bodeb.corpus.downloads import KNOWN
+from bodeb.corpus.sources.downloads import KNOWN
+from bodeb.jobs.calibration import calibrate
 from bodeb.models import methods
-from bodeb.replying.calibration import calibrate
 from bodeb.scoring import paraphrase
 from bodeb.scoring.metrics import coherence
 from bodeb.scoring.options import ScoreOptions
@@ -39,9 +39,11 @@ TAKE_REPLIES = ("evaluate", "compare")
 # Servers, several processes, and what no stand-in makes small. These are parsed and not run.
 ONLY_PARSED = re.compile(
     r"bodeb (serve|rate|demo)\b|-m bodeb|--scratch|--size paper|--scale (cpu|subset|paper)|cuda"
+    r"|https?://|\.gguf\b"
 )
-NEEDS_A_SERVER = re.compile(r"https?://")
-DIALOGUES = [turns[:3] for turns in tiny.dialogues()[:24]]
+NEEDS_A_SERVER = re.compile(r"https?://|\.gguf\b")
+# Backwards, so that the model that was trained on the sample has not seen them.
+DIALOGUES = [turns[2::-1] for turns in tiny.dialogues()[:24]]
 
 
 def blocks(language):
@@ -120,6 +122,7 @@ def provide(tmp_path, monkeypatch, gpt2, base, scorer, trained):
         "openai-community/gpt2": gpt2,
         "HuggingFaceTB/SmolLM2-135M-Instruct": base("llama"),
         "HuggingFaceTB/SmolLM2-360M-Instruct": base("llama"),
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct": base("llama"),
         coherence.YES_NO_MODEL: scorer(),
         coherence.ENCODER: scorer(*tiny.NLI_LABELS),
         paraphrase.ENCODER: scorer(*tiny.NLI_LABELS),
@@ -202,7 +205,7 @@ def test_the_notebook_ends_with_a_latex_table_of_three_systems(provide, capsys):
 
 def test_the_example_of_a_new_method_learns_and_replies(tmp_path, monkeypatch):
     (code,) = (code for page, code in blocks("python") if page == "architecture.md")
-    module = types.ModuleType("bodeb.models.baselines.bigram")
+    module = types.ModuleType("bodeb.baselines.bigram")
     exec(code, vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
     line = re.search(r'`("bigram": .*?)`', PAGES["architecture.md"])[1]

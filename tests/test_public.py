@@ -1,4 +1,4 @@
-"""The names that users' programs rely on. A line of public.txt may gain names, and may never lose one."""
+"""The names that users' programs rely on. public.txt loses one only with an upgrade step in the changelog."""
 
 import dataclasses
 import inspect
@@ -9,15 +9,15 @@ import pytest
 
 import bodeb
 from bodeb.cli.main import COMMANDS, _app
+from bodeb.engines.protocol import Generated, Token, Uncertainty
 from bodeb.models.methods import METHODS
 from bodeb.replying.likelihood import Likelihood
-from bodeb.replying.messages import Generated, Token, Uncertainty
 from bodeb.replying.prompting import PromptSettings
 from bodeb.scoring.catalog import METRICS
 from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.comparison.findings import Cell, System
 from bodeb.scoring.evaluate import Scores
-from bodeb.serving.chat.bodies import ChatRequest
+from bodeb.serving.bodies import ChatRequest
 from bodeb.studies.running import Study
 
 LINES = (Path(__file__).parent / "public.txt").read_text().splitlines()
@@ -39,7 +39,7 @@ def parameters(function):
 
 def offered():
     found = {"bodeb": bodeb.__all__, "metrics": METRICS, "chat request": ChatRequest.model_fields}
-    found |= {"methods": METHODS, "prompt settings": PromptSettings.model_fields}
+    found |= {"methods": METHODS, "prompt settings": PromptSettings.names()}
     found |= {f"bodeb {command}": flags(command) for command in COMMANDS}
     for owner, prefix in ((bodeb, "bodeb"), (bodeb.Model, "Model")):
         functions = inspect.getmembers(owner, inspect.isfunction)

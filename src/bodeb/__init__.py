@@ -14,7 +14,6 @@ if TYPE_CHECKING:
         export,
         generate,
         load,
-        logits_processor,
         train,
     )
     from bodeb.replying.model import Model
@@ -30,7 +29,6 @@ __all__ = [
     "export",
     "generate",
     "load",
-    "logits_processor",
     "study",
     "train",
 ]

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from bodeb.bayes.settings import BayesSettings, ConversionSettings
 from bodeb.corpus import CorpusOptions, open_corpus
-from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelection
-from bodeb.exporting.settings import ExportSettings
+from bodeb.engines.settings import LoadingSettings
+from bodeb.jobs.calibration.settings import CalibrationSettings
+from bodeb.jobs.export.settings import ExportSettings
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.replying.calibration.settings import CalibrationSettings
+from bodeb.replying.settings import DecodingSettings, ReplySelection
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import as_replies
 from bodeb.scoring.reply import ListedLayout, lists_apart
@@ -18,8 +19,6 @@ from bodeb.support.settings import grouped
 from bodeb.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
-    from transformers import LogitsProcessor
-
     from bodeb.replying.model import Model
     from bodeb.scoring.choosing import Wishes
     from bodeb.scoring.comparison.comparison import Comparison
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 def train(corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: Any) -> Path:
     """Train a model into the folder `out`, or resume doing so, and return the folder."""
     began = time.monotonic()
-    from bodeb.replying.account.giving import train_and_account
+    from bodeb.jobs.train import train_and_account
 
     reading, training, bayes, baseline = grouped(
         settings, CorpusOptions, TrainingSettings, BayesSettings, BaselineSettings
@@ -40,7 +39,7 @@ def train(corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: 
 
 def convert(base: str | Path, out: str | Path, *, overwrite: bool = False, **settings: Any) -> Path:
     """Make a model Bayesian with no training, in the folder `out`, and return the folder."""
-    from bodeb.training.conversion import convert_model
+    from bodeb.jobs.convert import convert_model
 
     conversion, bayes = grouped(settings, ConversionSettings, BayesSettings)
     convert_model(str(base), Path(out), conversion, bayes, overwrite)
@@ -48,17 +47,17 @@ def convert(base: str | Path, out: str | Path, *, overwrite: bool = False, **set
 
 
 def calibrate(model: str | Path, corpus: Any, **settings: Any) -> dict[str, Any]:
-    """Choose a model folder's decoding on validation dialogues, store it there, and return every trial."""
-    from bodeb.replying.calibration.calibrate import calibrate_model
+    """Choose a model's decoding on dialogues, or fit its confidence on questions. Store that, and return it."""
+    from bodeb.jobs.calibration.calibrate import calibrate_model
 
     reading, search, loading = grouped(settings, CorpusOptions, CalibrationSettings, LoadingSettings)
-    return calibrate_model(Path(model), open_corpus(corpus, reading), search, loading)
+    return calibrate_model(str(model), open_corpus(corpus, reading), search, loading)[0]
 
 
 def load(model: str | Path, **settings: Any) -> "Model":
-    """Open a model folder, or any Hugging Face causal language model, with settings such as `device`."""
-    from bodeb.replying.loading import load_replier
+    """Open a model folder, a Hub name, a GGUF file or a server's address, with settings such as `device`."""
     from bodeb.replying.model import Model
+    from bodeb.replying.replier import load_replier
 
     return Model(load_replier(model, *grouped(settings, LoadingSettings)))
 
@@ -66,33 +65,22 @@ def load(model: str | Path, **settings: Any) -> "Model":
 def generate(
     model: "Model | str | Path", corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: Any
 ) -> Path:
-    """Write replies to a corpus's test contexts into the file `out`, or resume doing so, and return the file."""
+    """Write replies to prompts, or to a corpus's test contexts, into `out`, or resume doing so, and return it."""
+    from bodeb.jobs.generate.generate import write_replies
     from bodeb.replying.prompting import PromptSettings
-    from bodeb.replying.replies_file import write_replies
 
     reading, selection, decoding, loading, prompting = grouped(
         settings, CorpusOptions, ReplySelection, DecodingSettings, LoadingSettings, PromptSettings
     )
-    write_replies(
-        model, open_corpus(corpus, reading), Path(out), selection, decoding, loading, overwrite, prompting
-    )
+    write_replies(model, corpus, Path(out), reading, selection, decoding, loading, prompting, overwrite)
     return Path(out)
-
-
-def logits_processor(
-    model: Any, tokenizer: Any, *, variety: float = 0.5, seed: int | None = None
-) -> "LogitsProcessor":
-    """The default decoder, for the `generate` of a transformers model. Rows with the same prompt are siblings."""
-    from bodeb.replying.for_transformers import VariedDecoding
-
-    return VariedDecoding(model, tokenizer, variety, seed)
 
 
 def export(
     model: str | Path, out: str | Path, *, draw: int | None = None, overwrite: bool = False, **settings: Any
 ) -> Path:
     """Write the mean, or the draw with this seed, for other runtimes, and return the folder."""
-    from bodeb.exporting.export import export_model
+    from bodeb.jobs.export.export import export_model
 
     (writing,) = grouped(settings, ExportSettings)
     export_model(str(model), Path(out), writing, draw, overwrite)

@@ -2,9 +2,9 @@ import pytest
 import tiny
 import torch
 
+from bodeb.baselines import class_of
+from bodeb.baselines.batch import Batch, History
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.baselines import class_of
-from bodeb.models.baselines.batch import Batch, History
 from bodeb.models.methods import METHODS
 
 

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import bodeb
-from bodeb.models.baselines import aboots, daim
-from bodeb.models.baselines.attentive_hred import AttentiveHred
-from bodeb.models.baselines.base import DISCRIMINATOR, GENERATOR
-from bodeb.models.baselines.batch import History
-from bodeb.models.baselines.noise import Noise
-from bodeb.models.baselines.ragged import Texts
+from bodeb.baselines import aboots, daim
+from bodeb.baselines.attentive_hred import AttentiveHred
+from bodeb.baselines.base import DISCRIMINATOR, GENERATOR
+from bodeb.baselines.batch import History
+from bodeb.baselines.noise import Noise
+from bodeb.baselines.ragged import Texts
 from bodeb.models.pretrained import load_tokenizer
 
 CPU = torch.device("cpu")

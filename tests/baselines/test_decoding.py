@@ -3,14 +3,15 @@
 import pytest
 import torch
 
-from bodeb.engine.runner import BlockRunner
-from bodeb.engine.stepped import BaselineRunner
-from bodeb.models.baselines import hredgan
-from bodeb.models.baselines.latent import Latent
-from bodeb.models.baselines.noise import Noise
-from bodeb.models.baselines.vocabulary import UNKNOWN
+from bodeb.baselines import hredgan
+from bodeb.baselines.cvae import Cvae
+from bodeb.baselines.latent import Latent
+from bodeb.baselines.noise import Noise
+from bodeb.baselines.vocabulary import UNKNOWN
+from bodeb.engines.local.runner import BlockRunner
+from bodeb.engines.local.stepped import BaselineRunner
+from bodeb.models.line import Line
 from bodeb.models.methods import METHODS
-from bodeb.models.protocol import Conditioned, Line
 
 BASELINES = [name for name, method in METHODS.items() if method.baseline]
 DIALOGUES = [
@@ -29,7 +30,7 @@ def forced(network, dialogues, slots, seeds=(1, 2, 3, 4), noise=1.0):
         for turns, seed in zip(dialogues, seeds, strict=False)
     ]
     replies, logits = dict(waiting), {line: [] for line, _ in waiting}
-    latent = isinstance(network, Conditioned)
+    latent = isinstance(network, Cvae)
     runner = BlockRunner(network.network, None, 10**6, 64, network) if latent else BaselineRunner(network)
     running = []
     while waiting or running:
@@ -65,7 +66,7 @@ def test_a_line_depends_on_its_seed_and_on_nothing_else(build, method):
 def test_steps_give_the_likelihood_that_training_sees(build, batch, monkeypatch, method, architecture):
     monkeypatch.setattr(Noise, "_filled", lambda self, shape, fill: torch.zeros(shape))
     monkeypatch.setattr(Latent, "drawn", lambda prior, posterior, noise: Latent(prior, prior, prior.mean))
-    monkeypatch.setattr("bodeb.models.baselines.scratch.UNKNOWN", slice(0))
+    monkeypatch.setattr("bodeb.baselines.scratch.UNKNOWN", slice(0))
     network, whole = build(method, architecture), batch(*DIALOGUES)
     logits = torch.cat(forced(network, DIALOGUES, 3, noise=0))
     stepped = torch.nn.functional.cross_entropy(logits, whole.replies.ids, reduction="none")

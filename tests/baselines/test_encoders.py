@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from bodeb.models.baselines.batch import Batch, History
-from bodeb.models.baselines.noise import LineNoise, Noise
-from bodeb.models.baselines.ragged import Ragged
-from bodeb.models.baselines.rl_transformer import InputLink, Link
-from bodeb.models.baselines.transformer_blocks import Flow
+from bodeb.baselines.batch import Batch, History
+from bodeb.baselines.noise import LineNoise, Noise
+from bodeb.baselines.ragged import Ragged
+from bodeb.baselines.rl_transformer import InputLink, Link
+from bodeb.baselines.transformer_blocks import Flow
 from bodeb.models.methods import METHODS
 
 CPU = torch.device("cpu")

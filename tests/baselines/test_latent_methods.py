@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from bodeb.models.baselines.base import GENERATOR, Readout
-from bodeb.models.baselines.bound import bound
-from bodeb.models.baselines.latent import DiagonalGaussian, Latent
-from bodeb.models.baselines.vocabulary import UNKNOWN
+from bodeb.baselines.base import GENERATOR, Readout
+from bodeb.baselines.bound import bound
+from bodeb.baselines.latent import DiagonalGaussian, Latent
+from bodeb.baselines.vocabulary import UNKNOWN
 
 CONTEXT = [[5, 6, 7], [8, 9]]
 

@@ -14,9 +14,9 @@ from statistics import fmean
 import pytest
 
 import bodeb
+from bodeb.baselines.daim import Daim
+from bodeb.baselines.ragged import Texts
 from bodeb.corpus import open_corpus
-from bodeb.models.baselines.daim import Daim
-from bodeb.models.baselines.ragged import Texts
 from bodeb.models.folder import read_card
 from bodeb.models.methods import METHODS
 from bodeb.models.pretrained import load_tokenizer
@@ -83,7 +83,7 @@ def last_validation(folder):
 def drawn(folder, count=24, **settings):
     """Replies for each topic: by default greedy, each under a draw of its own."""
     model = bodeb.load(folder)
-    settings = {"paper": True, "max_new_tokens": 10, "uncertainty": False} | settings
+    settings = {"paper": True, "max_new_tokens": 10} | settings
     return {topic: [each.text for each in model.answers(ASKED[topic], count, **settings)] for topic in TOPICS}
 
 

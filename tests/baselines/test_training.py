@@ -12,11 +12,11 @@ from transformers import AutoModelForCausalLM
 
 import bodeb
 from bodeb import BodebError
+from bodeb.baselines import class_of
+from bodeb.baselines.batch import replies
+from bodeb.baselines.vocabulary import END, UNKNOWN, corpus_tokenizer
 from bodeb.corpus import open_corpus
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.baselines import class_of
-from bodeb.models.baselines.batch import replies
-from bodeb.models.baselines.vocabulary import END, UNKNOWN, corpus_tokenizer
 from bodeb.models.methods import METHODS
 from bodeb.models.rendering import Renderer
 from bodeb.training.baseline_objective import BaselineObjective

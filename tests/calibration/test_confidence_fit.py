@@ -5,28 +5,29 @@ import shutil
 
 import numpy as np
 import pytest
-import tiny
 from scipy.optimize import minimize
 from scipy.special import expit
-from scipy.stats import binomtest
+from statsmodels.stats.proportion import proportion_confint
 
 import bodeb
 from bodeb.cli.main import main
-from bodeb.replying.calibration.confidence import PULL, fit, fitted, left_out, wilson
+from bodeb.jobs.calibration.confidence import PULL, fit, fitted, left_out, thresholds
 from bodeb.replying.confidence import UNFITTED
 from bodeb.scoring.words import words
 
-TRUE = np.array([-0.5, 1.5, -1, 0, 0, 0, 1, 0, 0, 0])
+TRUE = np.array([-0.5, 1.5, -1, 0, 0, 0, 1, *[0] * (len(UNFITTED) - 7)])
+IS_OPEN = UNFITTED._fields.index("is_open")
 
 
 def drawn(count, seed=0):
     random = np.random.default_rng(seed)
     signals = np.c_[np.ones(count), random.normal(size=(count, len(TRUE) - 1))]
+    signals[:, [IS_OPEN, UNFITTED._fields.index("is_no_claim")]] = 0
     return signals, (random.random(count) < expit(signals @ TRUE)).astype(float)
 
 
 def test_the_fit_is_the_most_probable_one():
-    (signals, right), pulls = drawn(200), np.array([0.1] + [PULL] * 9)
+    (signals, right), pulls = drawn(200), np.array([0.1] + [PULL] * (len(TRUE) - 1))
 
     def loss(weights):
         return (
@@ -46,8 +47,16 @@ def test_a_reply_is_scored_by_a_fit_that_saw_nothing_of_its_dialogue():
     assert before[3:].tolist() != after[3:].tolist()
 
 
+def test_a_threshold_is_set_on_the_confidence_that_a_free_choice_will_get():
+    signals, right = drawn(60)
+    signals[:9, IS_OPEN] = 1
+    found = left_out(signals, right, list(map(str, range(60))))
+    assert found[:9] == pytest.approx(expit(signals[:9] @ UNFITTED), abs=1e-3)
+
+
 def test_the_interval_is_wilsons():
-    assert wilson(17, 20) == pytest.approx(list(binomtest(17, 20).proportion_ci(method="wilson")), abs=1e-4)
+    (only,) = thresholds(np.full(20, 0.5), np.arange(20) < 17)
+    assert only["interval"] == pytest.approx(proportion_confint(17, 20, method="wilson"))
 
 
 def test_the_threshold_gives_its_accuracy_on_new_questions():
@@ -61,7 +70,7 @@ def test_the_threshold_gives_its_accuracy_on_new_questions():
 
 def test_an_accuracy_that_cannot_be_had_sets_no_threshold():
     signals, right = drawn(200)
-    assert "threshold" not in fitted(signals[:, [0] * 10], right, list(map(str, range(200))), 0.95)
+    assert "threshold" not in fitted(signals * np.eye(len(TRUE))[0], right, list(map(str, range(200))), 0.95)
 
 
 @pytest.fixture
@@ -71,12 +80,10 @@ def quiz(trained, tmp_path):
     card = json.loads((folder / "bodeb.json").read_text())
     wordy = card | {"decoding": {"temperature": 3.0}}  # so that it says words
     (folder / "bodeb.json").write_text(json.dumps(wordy))
-    model, asked = bodeb.load(folder), [turns[0] for turns in tiny.dialogues()[:60]]
-    replies = [model.answers(each, max_new_tokens=3, uncertainty=False)[0] for each in asked]
-    middle = np.median([each.signals.open_entropy for each in replies])
-    answers = [
-        each.text if each.signals.open_entropy < middle and words(each.text) else "zzz" for each in replies
-    ]
+    model, asked = bodeb.load(folder), [f"What is the capital of country {number}?" for number in range(60)]
+    replies = [model.answers(each, max_new_tokens=3)[0] for each in asked]
+    middle = np.median([each.signals.entropy for each in replies])
+    answers = [each.text if each.signals.entropy < middle and words(each.text) else "zzz" for each in replies]
     file.write_text(
         "".join(
             json.dumps({"question": q, "answers": [a]}) + "\n" for q, a in zip(asked, answers, strict=True)
@@ -87,6 +94,8 @@ def quiz(trained, tmp_path):
 
 def test_questions_fit_the_confidence_and_set_abstaining(quiz, sample, tmp_path, capsys):
     folder, file, right = quiz
+    with file.open("a") as questions:
+        print(json.dumps({"question": "~" * 200, "answers": ["too long to ask"]}), file=questions)
     main(["calibrate", str(folder), str(file), "--accuracy", "0.45", "--max-new-tokens", "3"])
     stored = json.loads((folder / "bodeb.json").read_text())["calibration"]["confidence"]
     assert (stored["questions"], stored["accuracy"]) == (60, right / 60)

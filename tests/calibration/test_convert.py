@@ -21,7 +21,7 @@ def test_conversion_keeps_the_weights_and_adds_the_paper_s_noise(base, tmp_path,
     sigma = StoredScales(folder / "posterior.safetensors").sigma(third, after[third])
     torch.testing.assert_close(sigma, 0.6 * after[third].abs() / 3)
     model, short = bodeb.load(folder), {"max_new_tokens": 8}
-    plain = bodeb.load(base(architecture)).replies(CONTEXTS, system="Be brief.", **short)
+    plain = bodeb.load(base(architecture)).replies(CONTEXTS, mean=True, system="Be brief.", **short)
     assert model.replies(CONTEXTS, mean=True, **short) == model.replies(CONTEXTS, variety=0, **short) == plain
     assert model.replies(CONTEXTS, paper=True, **short) != plain
 
@@ -29,7 +29,7 @@ def test_conversion_keeps_the_weights_and_adds_the_paper_s_noise(base, tmp_path,
 def test_scaling_the_noise_is_the_same_as_a_larger_alpha(base, tmp_path):
     small, large = (bodeb.load(bodeb.convert(base("gpt2"), tmp_path / str(a), alpha=a)) for a in (0.2, 0.6))
     for batch_size in (1, 3):
-        scaled = small.replies(CONTEXTS, noise=3, max_new_tokens=8, batch_size=batch_size)
+        scaled = small.replies(CONTEXTS, paper=True, noise=3, max_new_tokens=8, batch_size=batch_size)
         assert scaled == large.replies(CONTEXTS, paper=True, max_new_tokens=8)
 
 

@@ -18,7 +18,10 @@ from bodeb.cli.main import main
 from bodeb.support.files import atomic_path, exclusive, write_text
 
 CHATS = [["Hello.", "Good morning."], ["Tea?", "No thanks."]]
-CORPUS = dict.fromkeys(["train", "validation", "test"], CHATS)
+CORPUS = {
+    split: [[f"{turn} {split}" for turn in turns] for turns in CHATS]
+    for split in ("train", "validation", "test")
+}
 BRIEF = {"max_steps": 1, "device": "cpu"}
 
 
@@ -107,8 +110,7 @@ def test_scales_that_are_not_the_model_s_are_refused(model, tmp_path, damage):
         ({"calibration": {"decoder": {"heat": 1}}}, "heat"),
         ({"calibration": {"decoder": {"temperature": "1"}}}, "calibration.decoder: temperature"),
         ({"calibration": {"decoder": {"temperature": -1}}}, "calibration.decoder: temperature"),
-        ({"calibration": {"abstention": {"measure": "total"}}}, "threshold"),
-        ({"calibration": {"abstention": {"measure": "mood", "threshold": 1}}}, "one of total"),
+        ({"calibration": {"dial": 2.0}}, "calibration: dial"),
         ({"settings": {"size": "huge"}}, "settings: size"),
         ({"training": {"best": 3}}, "training: best"),
         ({"sytem": "Be kind."}, "no key 'sytem'"),
@@ -145,7 +147,10 @@ def test_a_model_that_cannot_be_written_is_named_and_the_old_one_stays_whole(wri
 
 
 def test_replies_that_cannot_be_written_are_named_and_then_resumed(model, tmp_path):
-    whole, out = bodeb.generate(model, CORPUS, tmp_path / "whole", max_new_tokens=4), tmp_path / "out"
+    whole, out = (
+        bodeb.generate(model, CORPUS, tmp_path / "whole.jsonl", max_new_tokens=4),
+        tmp_path / "out.jsonl",
+    )
     with files_of_at_most(whole.stat().st_size - 9), pytest.raises(BodebError) as error:
         bodeb.generate(model, CORPUS, out, max_new_tokens=4)
     assert str(error.value).startswith(f"{out}: cannot be written")
@@ -153,10 +158,10 @@ def test_replies_that_cannot_be_written_are_named_and_then_resumed(model, tmp_pa
 
 
 def test_overwriting_keeps_the_old_replies_until_there_is_a_new_one(model, tmp_path):
-    (out := tmp_path / "out").write_text("old")
+    old = (out := bodeb.generate(model, CORPUS, tmp_path / "out.jsonl", max_new_tokens=2)).read_text()
     with pytest.raises(BodebError, match="bodeb calibrate"):
         bodeb.generate(model, CORPUS, out, overwrite=True, abstain=True)
-    assert out.read_text() == "old"
+    assert out.read_text() == old
 
 
 @pytest.mark.parametrize("command", ["train", "finetune", "convert", "export"])
@@ -187,7 +192,7 @@ def test_at_no_moment_of_a_save_does_the_folder_open_as_another_model(
     for moment in moments:
         with suppress(BodebError):
             assert reply(moment) in (old, new)
-    rerun = writers[command](moments[len(moments) // 2], overwrite=command not in ("train", "finetune"))
+    rerun = writers[command](moments[len(moments) // 2], overwrite=False)
     assert reply(rerun) == new
     assert sorted(path.name for path in rerun.iterdir()) == sorted(path.name for path in out.iterdir())
 
@@ -230,10 +235,10 @@ def test_two_runs_with_different_caches_cannot_share_an_output(writers, model, t
     assert not [*tmp_path.glob(".*"), *model.glob(".*")]
 
 
-@pytest.mark.parametrize("order", [[0, 1, 0, 1], [0, 0], [1]], ids=str)
+@pytest.mark.parametrize("order", [[0, 1, 0, 1], [0, 0], [1, 0]], ids=str)
 def test_replies_that_are_repeated_or_out_of_order_are_not_taken_for_progress(model, tmp_path, order):
-    out = bodeb.generate(model, CORPUS, tmp_path / "out", max_new_tokens=2)
+    out = bodeb.generate(model, CORPUS, tmp_path / "out.jsonl", max_new_tokens=2, draws=2)
     lines = out.read_text().splitlines(keepends=True)
     out.write_text("".join(lines[at] for at in order))
     with pytest.raises(BodebError, match="repeated or out of order"):
-        bodeb.generate(model, CORPUS, out, max_new_tokens=2)
+        bodeb.generate(model, CORPUS, out, max_new_tokens=2, draws=2)

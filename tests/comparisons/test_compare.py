@@ -4,6 +4,8 @@ import random
 from dataclasses import replace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from bodeb.cli.main import main
 from bodeb.scoring import catalog
@@ -11,7 +13,8 @@ from bodeb.scoring.comparison.alignment import dialogue_numbers
 from bodeb.scoring.comparison.comparing import compare, name_files
 from bodeb.scoring.comparison.controls import parrot
 from bodeb.scoring.comparison.findings import CompareOptions
-from bodeb.scoring.comparison.plots import sweeps
+from bodeb.scoring.comparison.marks import difference, is_bold, verdict
+from bodeb.scoring.comparison.names import sweeps
 from bodeb.scoring.evaluate import evaluate
 from bodeb.scoring.measurement import average
 from bodeb.scoring.reply import Reply
@@ -53,7 +56,7 @@ def test_values_are_those_of_evaluate(found):
     assert (found.contexts, found.dialogues) == (40, 20)
 
 
-def test_a_real_difference_has_a_star_and_another_seed_has_none(found):
+def test_a_real_difference_is_significant_and_another_seed_is_not(found):
     assert found.systems["varied"].scores["dist1"].significant
     assert not any(cell.significant for cell in found.systems["dull again"].scores.values())
     assert all(cell.p is None for cell in found.systems["dull"].scores.values())
@@ -62,8 +65,7 @@ def test_a_real_difference_has_a_star_and_another_seed_has_none(found):
 def test_the_correction_spans_the_whole_table(found):
     tested = [cell for each in found.systems.values() for cell in each.scores.values() if cell.p is not None]
     smallest = min(tested, key=lambda cell: cell.p)
-    # Each metric's two best might also have been the one pair of systems that leaves the baseline out.
-    assert smallest.p_holm == pytest.approx(smallest.p * (len(tested) + len(METRICS)))
+    assert smallest.p_holm == pytest.approx(smallest.p * len(tested))
 
 
 def test_the_two_best_are_tested_against_each_other():
@@ -75,10 +77,52 @@ def test_the_two_best_are_tested_against_each_other():
     assert list(lead) == ["dist1"]
     assert (lead["dist1"]["best"], lead["dist1"]["runner_up"]) == ("best", "good")
     assert lead["dist1"]["p"] == direct.systems["best"].scores["dist1"].p
-    assert "best is significantly ahead of good on Dist-1" in found.render("markdown")
-    assert "best cannot be told from same on Dist-1" in compare(systems, ["dist1"], options).render(
-        "markdown"
+    assert found.render("markdown").startswith("best leads on Dist-1.\n")
+    assert verdict(compare(systems, ["dist1"], options)).startswith("No system leads")
+
+
+@settings(max_examples=25, deadline=None)
+@given(st.data(), st.lists(st.sampled_from([4, 40, 4000]), min_size=2, max_size=4))
+def test_the_verdict_is_true_for_every_order_and_baseline(data, vocabularies):
+    """Systems of one vocabulary differ only by chance, and a wider one is far more diverse."""
+    systems = {f"s{at}": system(size, seed=at) for at, size in enumerate(vocabularies)}
+    order = data.draw(st.permutations(list(systems)))
+    baseline = data.draw(st.sampled_from([None, "best", "constant", *systems]))
+    options = CompareOptions(baseline=baseline, controls=["constant"], test="t", alpha=0.001)
+    found = compare({name: systems[name] for name in order}, ["dist1", "empty", "length"], options)
+    widest = [name for name, size in zip(systems, vocabularies, strict=True) if size == max(vocabularies)]
+    winners = widest if len(widest) == 1 else []
+    assert verdict(found) == (
+        f"{winners[0]} leads on Dist-1; no other lead can be told from chance."
+        if winners
+        else "No system leads by a margin that can be told from chance."
     )
+    assert [name for name in found.systems if is_bold(found, "dist1", name)] == winners
+
+
+def of_lengths(lengths):
+    return [Reply((f"Question {at}?",), "w " * count, ("w " * 10,)) for at, count in enumerate(lengths)]
+
+
+def test_a_lead_must_hold_against_every_system():
+    def size(response):
+        return len(response.split())
+
+    size.best = "high"
+    systems = {"top": of_lengths([12] * 20), "next": of_lengths([11] * 20), "wild": of_lengths([1, 20] * 10)}
+    (lead,) = compare(systems, [size], CompareOptions(test="t")).top_two.values()
+    assert (lead.best, lead.runner_up, lead.significant) == ("top", "next", False)
+
+
+@pytest.mark.parametrize(("long", "leads"), [([11, 13] * 9 + [13, 13], False), ([19, 21] * 10, True)])
+def test_scores_as_far_from_one_on_either_side_make_no_lead(long, leads):
+    found = compare({"short": of_lengths([7, 9] * 10), "long": of_lengths(long)}, ["nasl"])
+    assert (difference(found, "nasl", "long"), is_bold(found, "nasl", "short")) == ("▲", leads)
+
+
+def test_a_mark_has_a_direction_and_the_caption_explains_every_sign(found):
+    assert [difference(found, "rouge2", name) for name in ("shuffled", "varied")] == ["▲", "▼"]
+    assert all(each in found.render() for each in ("↑ higher is better", "↓ lower is", "▼ below", "Bold is"))
 
 
 def test_coherence_above_the_peoples_is_warned_of(monkeypatch):
@@ -101,7 +145,7 @@ def test_the_parrot_uses_the_turns_words_in_another_order():
     assert parrot("?", seed=0)
 
 
-def test_bold_follows_the_metrics_direction_and_passes_over_controls(found):
+def test_the_best_follows_the_metrics_direction_and_passes_over_controls(found):
     def best(metric):
         return [name for name, each in found.systems.items() if each.scores[metric].best]
 
@@ -195,11 +239,12 @@ def test_the_command_writes_every_format_with_text_kept_as_text(tmp_path, capsys
         capsys.readouterr().out,
         *((tmp_path / f"table.{k}").read_text("utf-8") for k in ("md", "tex")),
     )
-    assert f"{value}*±{spread}" in printed
+    assert f"{value}▲±{spread}" in printed
+    assert printed.startswith(r"[b]\x1b[2J leads on Dist-1.")
     assert r"[b]\x1b[2J" in printed
-    assert f"**{value}** ±{spread}\\*" in markdown
+    assert f"**{value}**▲ ±{spread}" in markdown
     assert r"| =a\_1\|50% |" in markdown
-    assert rf"$\mathbf{{{value}}}_{{\pm {spread}}}^{{*}}$" in latex
+    assert rf"$\mathbf{{{value}}}_{{\pm {spread}}}$$^{{\bigtriangleup}}$" in latex
     assert r"{=a\_1\textbar{}50\%}" in latex
     assert rows("table.csv")[0]["system"] == "'=a_1|50%"
     assert float(rows("table.csv")[1]["value"]) == cell["value"]

@@ -1,11 +1,10 @@
-from itertools import product
+import re
 
 import pytest
 from browsers import chromium
 
 from bodeb.scoring.comparison.comparing import compare
 from bodeb.scoring.comparison.findings import CompareOptions
-from bodeb.scoring.comparison.plots import short_names
 from bodeb.scoring.reply import Reply
 
 MARKUP = "</script><script>document.title = 'ran'</script><img src=x onerror=\"document.title = 'ran'\">"
@@ -25,10 +24,13 @@ def opened(tmp_path_factory):
 
     path = tmp_path_factory.mktemp("report") / "report.html"
     systems = {NAME: system(1), "t=0.9": system(20), "t=0.2": system(3), "t=0.5": system(9)}
-    systems |= {name: system(5 + at) for at, name in enumerate([*LONG_NAMES, "gpt-3.5", "gpt-4"])}
-    compare(systems, ["dist2", "rouge2"], CompareOptions(controls=["echo"], test="t")).save(path)
+    systems |= {
+        name: system(5 + at) for at, name in enumerate([*LONG_NAMES, "gpt-3.5", "日常对话微调模型" * 6])
+    }
+    metrics = ["dist1", "dist2", "dist3", "mattr", "mtld", "hdd", "bleu2", "rouge2", "nasl", "length"]
+    compare(systems, metrics, CompareOptions(controls=["echo"], test="t")).save(path)
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 390, "height": 800})
+        page = browser.new_page(viewport={"width": 360, "height": 800})
         events = []
         page.on("pageerror", lambda error: events.append(str(error)))
         page.on("console", lambda message: events.append(message.text))
@@ -40,6 +42,7 @@ def opened(tmp_path_factory):
 @pytest.fixture
 def page(opened):
     opened[0].fill("#search", "")
+    opened[0].set_viewport_size({"width": 360, "height": 800})
     return opened[0]
 
 
@@ -62,32 +65,41 @@ def test_search_paging_and_choosing_systems(page):
 
 
 def test_a_sweep_is_one_curve_that_rises_with_its_scores(page):
-    points = [tuple(map(float, each.split(","))) for each in page.get_attribute("polyline", "points").split()]
-    across, down = zip(*points, strict=True)
-    assert len(points) == 3
-    assert (list(across), list(down)) == (sorted(across), sorted(down, reverse=True))
-    assert page.locator("figure").count() == 9
-    assert page.locator("polyline").count() == 1
+    (curve,) = page.locator("[id^=sweep-] path").all()
+    numbers = [float(each) for each in curve.get_attribute("d").split() if each not in "ML"]
+    across, down = numbers[::2], numbers[1::2]
+    assert (len(across), across, down) == (3, sorted(across), sorted(down, reverse=True))
+
+
+def test_the_verdict_comes_first_and_p_values_need_no_mouse(page):
+    assert page.locator("main > *").first.inner_text().startswith("t=0.9 leads on")
+    cell = page.locator("tr", has_text="t=0.9").first.locator("td").first
+    assert re.fullmatch(r"0\.\d+\s*▲\s+±0\.\d+\s+p [=<] [\d.]+", cell.inner_text())
+    assert "higher is better" in page.locator("thead").first.inner_text()
 
 
 def test_long_names_leave_room_for_scores_on_a_phone(page):
     row = page.locator("tr", has_text=LONG_NAMES[0]).first
     name, score = row.locator("th").bounding_box(), row.locator("td").first.bounding_box()
-    assert name["width"] < 390 / 2
-    assert score["x"] + score["width"] < 390
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert name["width"] < 360 / 2
+    assert score["x"] + score["width"] < 360
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
-def test_every_point_has_a_label_of_its_own(page):
-    labels = page.locator(".scatter .label").all_text_contents()
-    assert len(set(labels)) == len(labels) == 9
-    assert [label[:5] for label in labels if "…" in label] == ["small", "large"]
+@pytest.mark.parametrize("width", [360, 1280])
+def test_charts_and_their_names_are_whole_and_readable(page, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    assert page.locator("[id^=point-] text").all_text_contents() == page.locator(".badge").all_text_contents()
+    assert "日常对话微调模型" * 6 in page.inner_text(".legend")
+    boxes = "(all) => all.map((each) => each.getBoundingClientRect())"
+    for box in page.locator("figure svg, figure text, .legend li").evaluate_all(boxes):
+        assert 0 <= box["left"] < box["right"] <= width
+    sizes = "(all) => all.map((e) => parseFloat(getComputedStyle(e).fontSize) * e.ownerSVGElement.getScreenCTM().a)"
+    assert all(12 <= size <= 16 for size in page.locator("figure text").evaluate_all(sizes))
 
 
-def test_short_names_keep_what_differs():
-    stem = "experiments/dialogue/{}/finetuned-with-a-cosine-schedule/{}/replies-to-the-test-set"
-    settings = list(product(["dailydialog", "cornell"], ["lr=0.01", "lr=0.02"]))
-    labels = short_names([stem.format(*each) for each in settings], 39).values()
-    for label, (corpus, rate) in zip(labels, settings, strict=True):
-        assert (len(label) <= 39, corpus in label, rate[3:] in label) == (True, True, True)
-    assert len(set(short_names(["x" * length for length in range(36, 99)], 39).values())) == 63
+def test_no_table_is_cut_off_on_a_laptop(page):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    assert set(
+        page.locator(".scroll").evaluate_all("(all) => all.map((e) => e.scrollWidth - e.clientWidth)")
+    ) == {0}

@@ -138,7 +138,7 @@ def test_an_unknown_speaker_gets_a_suggestion(save):
         open_corpus(save(script(30)), CorpusOptions(speaker="Bobb"))
 
 
-def test_leaks_match_a_plain_search(caplog):
+def test_leaks_match_a_plain_search():
     pick = random.Random(1)
     words = [f"w{at}" for at in range(40)]
     train = [pick.choices(words, k=pick.randint(2, 6)) for _ in range(150)]
@@ -152,11 +152,6 @@ def test_leaks_match_a_plain_search(caplog):
         if (turns[at - 1], turns[at]) not in pairs
     ]
     source = {"train": train, "validation": chats(1), "test": test}
-    corpus = open_corpus(source)
-    for split in ("test", "test", "validation"):
-        corpus.warn_of_leaks(split)
-    [warning] = caplog.messages
-    assert f"{180 - len(clean)} of 180" in warning and "--exclude-leaks" in warning
     excluded = open_corpus(source, CorpusOptions(exclude_leaks=True))
     assert [(one.dialogue_id, len(one.turns)) for one in excluded.contexts()] == clean
     assert set(excluded.contexts(limit=9)) < set(excluded.contexts())
@@ -174,11 +169,12 @@ def test_a_second_open_reads_nothing_and_warns_again(save, monkeypatch, caplog):
     text = tabs(chats(11)) + "alone\n"
     first = by_split(open_corpus(save(text, "a.txt")))
     monkeypatch.setattr(formats, "read", None)
-    assert by_split(open_corpus(save(text, "b.txt"))) == first
-    assert "b.txt, line 12" in caplog.messages[-1]
+    caplog.clear()
+    assert by_split(open_corpus(save(text, "a.txt"))) == first
+    assert "a.txt, line 12" in caplog.messages[-1]
 
 
-@pytest.mark.parametrize("damage", [shutil.rmtree, lambda folder: os.truncate(folder / "keys.bin", 3)])
+@pytest.mark.parametrize("damage", [shutil.rmtree, lambda folder: os.truncate(folder / "pairs.bin", 3)])
 def test_a_damaged_cache_is_rebuilt(damage, save):
     path = save(tabs(chats(12)))
     corpus = open_corpus(path)

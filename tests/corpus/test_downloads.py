@@ -3,13 +3,16 @@
 import hashlib
 import io
 import logging
+import re
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from bodeb.corpus import downloads, open_corpus
+from bodeb.corpus import CorpusOptions, open_corpus
+from bodeb.corpus.prompts import read_prompts
+from bodeb.corpus.sources import downloads
 from bodeb.support.errors import BodebError
 
 TEXT = b"Hello ! __eou__ Hi . __eou__\n"
@@ -43,8 +46,9 @@ def server(request, tmp_path, monkeypatch):
         server.target = tmp_path / "downloads/toy/toy.zip"
         content, member = request.param
         url = f"http://127.0.0.1:{server.server_port}/toy.zip"
-        files = {url + member: hashlib.sha256(content).hexdigest()}
-        monkeypatch.setitem(downloads.KNOWN, "toy", downloads.KnownCorpus("A toy", "CC0", files))
+        monkeypatch.setitem(downloads.KNOWN, "toy", "A toy. Licence: CC0.")
+        monkeypatch.setitem(downloads._ADDRESSES, "toy", [url + member])
+        monkeypatch.setitem(downloads._SHA256, member[1:] or "toy.zip", hashlib.sha256(content).hexdigest())
         monkeypatch.setattr("pooch.core.time.sleep", lambda seconds: None)
         monkeypatch.setenv("BODEB_CACHE", str(tmp_path))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -59,6 +63,17 @@ def test_it_downloads_once_and_shows_the_licence(server, caplog):
         assert open_corpus(name).contexts()[0].reference == "Hi."
     assert server.requests == 1
     assert "Licence: CC0" in caplog.text
+
+
+def test_a_known_corpus_is_never_taken_for_prompts(server):
+    assert read_prompts("toy", CorpusOptions(), certain=True) is None
+
+
+def test_every_address_has_a_checksum():
+    names = (
+        re.split("[/#]", address)[-1] for name in downloads.KNOWN for address in downloads._ADDRESSES[name]
+    )
+    assert set(names) == downloads._SHA256.keys()
 
 
 def test_it_retries(server):

@@ -1,6 +1,7 @@
 """Exports of messengers and chatbots, each holding the same talk among things that nobody said."""
 
 import json
+import shutil
 
 import pytest
 
@@ -327,3 +328,150 @@ def test_captions_that_roll_up_say_each_line_once(save, turns):
     timed = "Is<00:00:01.200><c> the</c><00:00:01.400><c> canal</c>"
     text = cues(timed, "Is the canal\n ", "Is the canal\nfrozen", "frozen\n ", f"frozen\n&gt;&gt; {B}")
     assert turns(save("WEBVTT\n\n" + text), format="subtitles") == [["Is the canal frozen", B]]
+
+
+@pytest.mark.parametrize(
+    "notice",
+    [
+        "Tom\t[[Poll] Which rink?]",
+        "Tom\t[Location] North Lock\nhttps://example.org/map",
+        "Tom\tTom unsent a message.",
+        "Tom\tTomがメッセージの送信を取り消しました",
+        "Tom\t[位置情報] 運河",
+    ],
+)
+def test_lines_notices_are_not_speech(notice, save, turns):
+    text = f"[LINE] Chat\n\nMon, 1/13/2025\n9:00\tIda\t{A}\n9:01\t{notice}\n9:02\tTom\t[sadly] {B}\n"
+    assert turns(save(text)) == [[A, f"[sadly] {B}"]]
+
+
+@pytest.mark.parametrize(
+    "notice",
+    [
+        "Tom created a poll: Which rink?",
+        'Tom Roe voted for "North" in the poll.',
+        "Tom missed your call.",
+        "The video chat ended.",
+        "Tom sent 3 photos.",
+        "Tom reacted 👍 to your message ",
+    ],
+)
+def test_metas_notices_are_not_speech(notice, save, turns):
+    said = enumerate([("Ida", A), ("Tom Roe", notice), ("Tom Roe", B)], NOON)
+    messages = [{"sender_name": who, "timestamp_ms": 1000 * at, "content": text} for at, (who, text) in said]
+    assert turns(save(json.dumps({"messages": messages}))) == [[A, B]]
+
+
+def test_slacks_words_for_an_upload_are_left_out_and_its_comment_is_kept(save, turns):
+    upload = "<@U2|tom> uploaded a file: <https://example.org/ice.png|Ice>"
+    said = enumerate([("U1", A), ("U2", upload), ("U2", f"{upload} and commented: {B}")], NOON)
+    messages = [
+        {"type": "message", "subtype": "file_share", "ts": at, "user": who, "text": text}
+        for at, (who, text) in said
+    ]
+    assert turns(save(json.dumps(messages))) == [[A, B]]
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        "{}.01.2025 21:10",
+        "2025. 1. {}. 오후 9:10",
+        "2025/1/{} 下午9:10",
+        "{}. 1. 2025 21:10",
+        "{}-Jan-25 09:10 PM",
+    ],
+)
+def test_discords_text_in_its_locales_without_forwards_or_notices(stamp, save, turns):
+    forwarded = "\n{Forwarded Message}\nBuy skates now!\nOriginally sent: earlier"
+    said = [
+        (12, "Ida", A),
+        (12, "Tom", forwarded),
+        (12, "Tom", B),
+        (12, "Ida", "Changed the channel name: ice"),
+    ]
+    entries = (
+        f"[{stamp.format(day)}] {who}\n{text}\n\n"
+        for day, who, text in [*said, (20, "Ida", C), (20, "Tom", D)]
+    )
+    assert turns(save("=" * 62 + "\nGuild: Rink\n" + "=" * 62 + "\n\n" + "".join(entries))) == [
+        [A, B],
+        [C, D],
+    ]
+
+
+@pytest.mark.parametrize(
+    "names", [("Roe, Ida", "Lind, Tom (he/him)"), ("Ida del Carmen Roe Vega", "Tom van der Lind Berg")]
+)
+def test_long_names_and_surnames_first_in_captions(names, save, read):
+    [dialogue] = read(
+        save("WEBVTT\n\n" + cues(f"{names[0]}: {A}", f"{names[1]}: Solid,", "the thing is: since Monday."))
+    )
+    assert dialogue.turns == (A, "Solid, the thing is: since Monday.")
+    assert dialogue.speakers == (names[0], names[1].removesuffix(" (he/him)"))
+
+
+def test_two_voices_on_one_line(save, read):
+    [dialogue] = read(save("WEBVTT\n\n" + cues(f"<v Ida>{A}</v> <v Tom>{B}</v>", f"- <v Ida>{C}<v Tom>{D}")))
+    assert (list(dialogue.turns), dialogue.speakers) == (TALK, NAMES)
+
+
+def test_google_ai_studio(read):
+    chunks = [
+        {"role": "user", "driveImage": {"id": "1"}},
+        {"role": "user", "text": A},
+        {"role": "model", "text": "Check the weather.", "isThought": True},
+        {"role": "model", "text": B, "parts": [{"text": "Solid,"}, {"text": " since Monday."}]},
+    ]
+    [dialogue] = read(
+        [{"systemInstruction": {"parts": [{"text": "Be cold."}]}, "chunkedPrompt": {"chunks": chunks}}]
+    )
+    assert (dialogue.system, dialogue.turns) == ("Be cold.", (A, B))
+
+
+def test_google_takeout(save, turns):
+    def activity(title, html=None):
+        answer = {"safeHtmlItem": [{"html": html}]} if html else {}
+        return {
+            "header": "Gemini Apps",
+            "title": title,
+            "time": "2025-01-13T10:00:00Z",
+            "products": [],
+            **answer,
+        }
+
+    prompts = [
+        activity(f"Prompted Quick: {A}", "<p><b>Solid</b> &amp; safe.</p><p>Go.</p>"),
+        activity("Gave feedback: Good"),
+        activity(f"Eingegebener Prompt: {C}", f"<p>{D}</p>"),
+    ]
+    chat = [
+        {
+            "creator": {"name": NAMES[at]},
+            "created_date": f"Monday, January 13, 2025 at 9:0{at}:00\u202fAM UTC",
+            "topic_id": at,
+            "text": TALK[at],
+        }
+        for at in (1, 0)
+    ]
+    save(json.dumps(prompts), "all/Takeout/My Activity/Gemini Apps/MyActivity.json")
+    save(json.dumps({"messages": chat}), "all/Takeout/Google Chat/Groups/DM 1/messages.json")
+    folder = save("Doctor: Rest.\nMe: For how long?\n", "all/Takeout/Keep/note.txt").parents[2]
+    assert turns(folder) == [[f"Quick: {A}", "Solid & safe.\n\nGo."], [C, D], [A, B]]
+
+
+@pytest.mark.parametrize("is_zipped", [True, False])
+def test_only_the_chats_of_an_export_are_read(is_zipped, save, turns):
+    messages = [{"sender": "human", "text": A}, {"sender": "assistant", "text": B}]
+    documents = [{"filename": f"{at}.md", "content": f"My diary, page {at}."} for at in range(2)]
+    project = save(json.dumps({"uuid": "p", "docs": documents}), "all/claude/projects/p.json")
+    save("Doctor: Rest.\nMe: For how long?\n", "all/claude/attached.txt")
+    export = save(
+        json.dumps([{"uuid": "c", "chat_messages": messages}]), "all/claude/conversations.json"
+    ).parent
+    with pytest.raises(BodebError):
+        open_corpus(project)
+    if is_zipped:
+        shutil.make_archive(export, "zip", export)
+        shutil.rmtree(export)
+    assert sorted(turns(save(f"{C}\t{D}\n", "all/mine.tsv").parent), reverse=True) == [[A, B], [C, D]]

@@ -5,13 +5,15 @@ import gzip
 import io
 import json
 import lzma
+import sys
 import tarfile
 import zipfile
 
 import pytest
 
-from bodeb.corpus import archives, limits, open_corpus
-from bodeb.corpus.limits import RECORD_CHARACTERS
+from bodeb.corpus import open_corpus
+from bodeb.corpus.sources import archives, document
+from bodeb.corpus.sources.document import RECORD_CHARACTERS
 from bodeb.support.errors import BodebError
 
 SAID = ["Ça va, Zoë? Tu as déjà réservé l’hôtel?", "“Très bien” – 5 € pour le café."]
@@ -48,6 +50,25 @@ def test_legacy_encodings(said, encoding, save, turns, caplog):
     assert caplog.text.count("encoding is a guess") == 1
     with pytest.raises(BodebError, match="--encoding"):
         turns(path, encoding="utf-8")
+
+
+@pytest.mark.parametrize("padding", [0, 300_000], ids=["near the accents", "far before them"])
+def test_a_stray_byte_in_utf_8_is_named_by_its_line(padding, save):
+    content = b"One\tTwo\nIt\x92s late\t" + b"Yes. " * padding + b"\n" + TEXT.encode()
+    with pytest.raises(BodebError, match=r"chats\.txt, line 2: a byte is not valid utf-8"):
+        open_corpus(save(content))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the default folder is Linux's")
+@pytest.mark.parametrize("variable", ["BODEB_CACHE", "XDG_CACHE_HOME"])
+def test_the_cache_is_closed_to_other_users_also_if_it_was_open(variable, save, tmp_path, monkeypatch):
+    monkeypatch.delenv("BODEB_CACHE")
+    monkeypatch.setenv(variable, str(tmp_path / "bodeb" if variable == "BODEB_CACHE" else tmp_path))
+    earlier = save("ids", "bodeb/tokens/earlier.ids")
+    for folder in earlier.parents[:2]:
+        folder.chmod(0o755)
+    for path in (earlier, open_corpus(save(TEXT)).store.folder):
+        assert any(not folder.stat().st_mode & 0o077 for folder in path.parents[:2])
 
 
 def test_half_an_emoji_cannot_reach_a_tokeniser(save, turns):
@@ -112,7 +133,7 @@ def test_a_stray_file_is_passed_over_but_not_a_whole_split(save, caplog):
 
 @pytest.mark.parametrize("pack", [gzip.compress, lambda data: zipped({"a.txt": data})])
 def test_the_expansion_limit(pack, save, monkeypatch):
-    monkeypatch.setattr(limits, "EXPANSION_ALLOWANCE", 1000)
+    monkeypatch.setattr(document, "_EXPANSION_ALLOWANCE", 1000)
     with pytest.raises(BodebError, match="unpacks to more than the limit"):
         open_corpus(save(pack(b"a\tb\n" * 2**20)))
 
@@ -125,9 +146,9 @@ def test_the_limit_on_nested_archives(save):
         open_corpus(save(content))
 
 
-@pytest.mark.parametrize("depth", [100, 100_000])
+@pytest.mark.parametrize("depth", [600, 100_000])
 def test_the_limit_on_nested_json(depth, save):
-    with pytest.raises(BodebError, match="nested more than 32"):
+    with pytest.raises(BodebError, match="nested too deeply"):
         open_corpus(save('{"k":' * depth + '["a", "b"]' + "}" * depth))
 
 

@@ -7,7 +7,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from bodeb.corpus import CorpusOptions, json_text, open_corpus
+from bodeb.corpus import CorpusOptions, open_corpus
+from bodeb.corpus.formats import containers
+from bodeb.corpus.sources import json_values
 from bodeb.support.errors import BodebError
 
 A, B, C, D = "Is it raining?", "Yes, a little.", "Any tea left?", "None at all."
@@ -283,9 +285,9 @@ def test_parquet(shape, tmp_path, turns):
 
 
 def test_json_larger_than_a_record_is_streamed(save, turns, monkeypatch):
-    monkeypatch.setattr(json_text, "RECORD_CHARACTERS", 300)
-    monkeypatch.setattr(json_text, "CONVERSATION_TURNS", 4)
-    monkeypatch.setattr(json_text, "_BLOCK", 7)
+    monkeypatch.setattr(containers, "RECORD_CHARACTERS", 300)
+    monkeypatch.setattr(containers, "CONVERSATION_TURNS", 4)
+    monkeypatch.setattr(json_values, "_LOOKAHEAD", 7)
     records = each(RECORDS["openai"]) * 10
     for container in ("array", "keyed by id", "wrapped", "by split"):
         assert turns(save(CONTAINERS[container](records))) == BOTH * 10
@@ -296,15 +298,15 @@ def test_json_larger_than_a_record_is_streamed(save, turns, monkeypatch):
 
 
 @pytest.mark.parametrize("limit", [300, 10**6], ids=["streamed", "whole"])
-@pytest.mark.parametrize("block", [1, 7, 100])
+@pytest.mark.parametrize("block", [30, 47, 1000])
 def test_edited_json_reads_the_same_at_any_size(limit, block, save, turns, monkeypatch):
-    monkeypatch.setattr(json_text, "RECORD_CHARACTERS", limit)
-    monkeypatch.setattr(json_text, "_BLOCK", block)
+    monkeypatch.setattr(containers, "RECORD_CHARACTERS", limit)
+    monkeypatch.setattr(json_values, "_LOOKAHEAD", block)
     said = ['See http://x.org, ] or "NaN",}', "two\nlines \\"]
     turns_text = json.dumps(said).replace("\\n", "\n")[:-1]
     record = (
         f'// a 5" nail ]\n{{"id": NaN, "low": -Infinity, "n": -1, "turns": {turns_text}, ], // end\n}},\n'
     )
     assert turns(save(f"```json\n[\n{record * 9}]\n```")) == [said] * 9
-    with pytest.raises(BodebError, match=r"line \d+: not valid JSON \([Ii]nvalid"):
-        open_corpus(save(f'[\n{record * 9}["\\q\n"]]'))
+    with pytest.raises(BodebError, match=r"line \d+: not valid JSON"):
+        open_corpus(save(f'[\n{record * 9}["a" "b"]]'))

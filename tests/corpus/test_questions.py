@@ -52,17 +52,8 @@ def test_answers_printed_into_a_cell(save):
     assert (context.turns, context.answers) == ((ASKED,), NAMES)
 
 
-def test_every_question_is_answered_unless_it_was_trained_on():
-    sums = [{"question": f"{n} + 1?", "answer": n + 1} for n in range(40)]
-    corpus = open_corpus(sums)
-    assert len(corpus.contexts(corpus.unseen_by(""))) == 40
-    assert len(corpus.contexts(corpus.unseen_by(corpus.fingerprint))) == 2
-    assert open_corpus({"train": sums[:30], "test": sums[30:]}).unseen_by("") == "test"
-    assert open_corpus([["Hi.", "Hello."]]).unseen_by("") == "test"
-
-
 def test_answers_with_no_question_are_reported_and_not_read_as_turns(save, caplog):
     records = [{"answers": NAMES}, *[{"question": f"{WHO} {n}", "answers": NAMES} for n in range(3)]]
     corpus = open_corpus(save("\n".join(map(json.dumps, records))))
-    assert [one.answers for one in corpus.contexts(corpus.unseen_by(""))] == [NAMES] * 3
+    assert [one.answers for one in corpus.contexts("all")] == [NAMES] * 3
     assert "unknown fields (answers)" in caplog.text

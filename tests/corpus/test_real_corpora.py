@@ -40,7 +40,10 @@ def test_dailydialog_and_its_leak(shared_data):
     corpus = open_corpus(shared_data / "dailydialog")
     assert [len(corpus.rows(split)) for split in corpus.splits] == [11_118, 1_000, 1_000]
     assert len(corpus.contexts()) == 6_740
-    assert len(corpus.overlap("test").rows) == 1_622
-    assert corpus.overlap("test").dialogues == 149  # Two more have the same words, divided into other turns.
+    assert len(corpus.overlap("test", corpus.training_pairs)) == 1_622
+    in_train = next(
+        each for each in audit(corpus)["overlap"] if (each["split"], each["with"]) == ("test", "train")
+    )
+    assert in_train["dialogues"] == 149  # Two more have the same words, divided into other turns.
     test = open_corpus(shared_data / "dailydialog/dialogues_test.txt", CorpusOptions(speaker="second"))
     assert len(test.contexts()) == 3_700

@@ -79,7 +79,7 @@ def test_one_and_zero_are_verdicts_only_between_rivals(save, turns):
 
 
 def test_two_columns_of_transcripts_need_a_choice(save, turns):
-    path = save(f'Draft,Final\n"P: {A}\nQ: {WRONG}","P: {A}\nQ: {B}"\n')
-    with pytest.raises(BodebError, match=r"Draft and Final\. Choose with --text-column"):
+    path = save(f'RawDialogue,Final\n"P: {A}\nQ: {WRONG}","P: {A}\nQ: {B}"\n')
+    with pytest.raises(BodebError, match=r"RawDialogue and Final\. Choose with --text-column"):
         open_corpus(path)
     assert turns(path, text_column="Final") == [[A, B]]

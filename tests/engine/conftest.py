@@ -1,6 +1,6 @@
 import pytest
 
-from bodeb.engine.cache import BlockCache
+from bodeb.engines.local.cache import BlockCache
 
 
 @pytest.fixture(autouse=True)

@@ -2,73 +2,83 @@
 
 import json
 import math
-from types import SimpleNamespace
+import re
 
 import pytest
-import regex
 import tiny
 import torch
 
 import bodeb
-from bodeb.engine.profile import Profile
-from bodeb.engine.request import Doubt
-from bodeb.engine.settings import DecodingSettings
+from bodeb.engines.protocol import Generated, Token
 from bodeb.replying.confidence import ContextWords, ReplySignals, chance, signals_of
-from bodeb.replying.messages import Prompt
 from bodeb.replying.model import replier_of
+from bodeb.replying.prompting import Prompt
+from bodeb.variety.kinds import kind_of
 
-FAQ = "We open at nine . " + " ".join(f"item{n}" for n in range(30))
-TEXTS = [
-    "",
-    *(f" {word}" for word in f"{FAQ} It is the capital of Peru Lima Li ten Yes When do you".split()),
-    "ma",
-]
-FUNCTION = {"", " We", " at", " .", " It", " is", " the", " of", " Yes", " When", " do", " you"}
-PROFILE = Profile(TEXTS, [text not in FUNCTION for text in TEXTS], [], torch.zeros(1))
-WORDS = SimpleNamespace(
-    encode=lambda text: [
-        TEXTS.index(each if each == "ma" else f" {each}") for each in regex.findall(r"[\w.]+", text)
-    ]
-)
+FAQ = """Answer from this FAQ.
+Q: When do you open?
+A: At 9.
+Q: Do you deliver?
+A: Yes, within ten miles.
+Q: What does a tyre cost?
+A: $30.
+""" + " ".join(f"item{n}" for n in range(30))
 
 
-def signals(turns, reply, system=None, is_open=False, shown=None):
-    """Token n has a log-probability of -n / 10, and every step an entropy of 2."""
-    tokens = WORDS.encode(reply)
-    doubts = [Doubt(-at / 10, 2.0) for at in range(len(tokens) + 1)]
-    row = SimpleNamespace(tokens=tokens, doubts=doubts, is_open=is_open)
-    return signals_of(row, shown or len(tokens), ContextWords(turns, system, WORDS, PROFILE, 1000), PROFILE)
+def signals(turns, reply, system=None, kind=None):
+    """Token n has a log-probability of -n / 10. `|` parts a word into tokens."""
+    texts = re.findall(r" ?[^ |]+", reply)
+    tokens = tuple(Token(text, -at / 10, ((text.encode(), -at / 10),)) for at, text in enumerate(texts))
+    asked = ContextWords(turns, system, kind or kind_of(turns[-1], [system or ""]))
+    return signals_of(Generated("".join(texts), "stop", tokens), asked)
 
 
 def test_only_the_words_that_answer_are_weighed():
-    found = signals(["the capital of Peru"], "the capital of Peru is Li|ma .")
-    assert found == pytest.approx(ReplySignals(answer_log_p=-0.5 - 0.6, entropy=2, log_length=math.log(9)))
+    found = signals(["What is the capital of Peru?"], "The capital of Peru is Li|ma|.")
+    assert (found.answer_log_p, found.log_length) == pytest.approx((-0.5 - 0.6, math.log(9)))
 
 
 def test_a_reply_that_restates_the_question_or_an_earlier_turn_is_marked():
-    assert signals(["the capital of Peru"], "It is the capital of Peru .").restates == 1
-    assert signals(["the capital of Peru"], "Yes").restates == 0
-    assert signals(["Peru", "Lima", "When"], "Lima at ten").repeats == 0.5
+    assert signals(["What is the capital of Peru?"], "It is the capital of Peru.").restates == 1
+    assert signals(["Is Lima in Peru?"], "Yes").restates == 0
+    assert signals(["Peru", "Lima", "When?"], "Lima at dawn", kind="exact").repeats == 0.5
+
+
+def test_only_another_answer_is_a_rival():
+    others = {" Lima": 0.4, " lima": 0.1, " Quito": 0.25, " the": 0.1, " Peru": 0.1}
+    token = Token(" Lima", math.log(0.4), tuple((text.encode(), math.log(p)) for text, p in others.items()))
+    found = signals_of(Generated("Lima", "stop", (token,)), ContextWords(["Capital of Peru?"], None, "exact"))
+    assert found.rivalled == pytest.approx(0.25 / 0.75)
+    assert found.entropy == pytest.approx(
+        -sum(p * math.log(p) for p in others.values()) - 0.05 * math.log(0.025)
+    )
 
 
 @pytest.mark.parametrize(
-    ("turns", "system"), [(["When do you open"], FAQ), ([f"{FAQ}\n\nWhen do you open"], None)]
+    ("question", "right", "other_question", "invented"),
+    [
+        ("When do you open?", "We open at 9.", "When do you open?", "We open at 7 sharp."),
+        ("Do you deliver?", "Yes, we deliver.", "Do you sell gloves?", "Yes, we sell gloves."),
+        ("Do you deliver?", "Yes.", "Do you sell gloves?", "Yes."),
+        (
+            "What would a tyre cost me?",
+            "A tyre costs $30.",
+            "What would a bell weigh?",
+            "A bell weighs 90 grams.",
+        ),
+    ],
 )
-def test_an_answer_is_looked_for_in_a_passage(turns, system):
-    right, invented = (signals(turns, f"We open at {hour}", system) for hour in ("nine", "ten"))
-    assert (right.supported, right.unsupported, invented.supported, invented.unsupported) == (1, 0, 0, 1)
-    assert chance(right, None) > chance(invented, None) + 0.2
-    of_a_mere_persona = signals(["When do you open"], "We open at ten", "We open at nine")
-    assert of_a_mere_persona.unsupported == 0
+def test_a_reply_is_checked_against_one_item_of_a_faq(question, right, other_question, invented):
+    ours, theirs = (
+        chance(signals([asked], text, FAQ), None)
+        for asked, text in ((question, right), (other_question, invented))
+    )
+    assert ours > 0.5 > theirs
 
 
-def test_one_of_many_right_answers_is_not_doubted_for_being_unlikely():
-    early, late = (signals(["When"], reply, is_open=True) for reply in ("ten", "It is at the ten"))
-    assert early == late == ReplySignals(is_open=1, open_entropy=2)
-
-
-def test_what_follows_a_stop_string_does_not_count():
-    assert signals(["When"], "at nine . Lima", shown=2).answer_log_p == pytest.approx(-0.1)
+@pytest.mark.parametrize("message", ["hi, how are you?", "Thanks a lot!", "Tell me a joke.", "Name a fruit."])
+def test_small_talk_and_a_free_choice_are_not_doubted_beside_a_faq(message):
+    assert chance(signals([message], "Oh, gladly: kumquat", FAQ), None) > 0.7
 
 
 def test_the_chance_is_the_logistic_function_of_the_stored_weights():
@@ -77,29 +87,34 @@ def test_the_chance_is_the_logistic_function_of_the_stored_weights():
 
 
 @pytest.mark.parametrize("settings", [{"mean": True}, {"mean": True, "temperature": 1.5}, {"variety": 0.5}])
-def test_doubts_are_the_stock_models_own(trained, settings):
-    replier = replier_of(bodeb.load(trained("llama")))
-    ticket = replier.submit(Prompt(["Any plans?"]), DecodingSettings(max_new_tokens=6, **settings))
-    while not ticket.finished:
-        replier.step()
-    ((row,),), prompt = ticket.request.siblings, ticket.request.prompt
-    logits = tiny.plain(trained("llama"))(torch.tensor([prompt + row.tokens])).logits[0, len(prompt) - 1 : -1]
-    stock = torch.distributions.Categorical(logits=logits)
-    expected = torch.stack([stock.log_prob(torch.tensor(row.tokens)), stock.entropy()], 1)
-    torch.testing.assert_close(torch.tensor(row.doubts[: len(row.tokens)]), expected, atol=1e-4, rtol=0)
+def test_it_reads_the_stock_models_own_probabilities(trained, settings):
+    model, folder = bodeb.load(trained("llama")), trained("llama")
+    (reply,) = model.answers("Any plans?", max_new_tokens=6, logprobs=True, top_logprobs=5, **settings)
+    prompt, ids = (
+        replier_of(model).engine.encode(Prompt(["Any plans?"])).ids,
+        [each.id for each in reply.tokens],
+    )
+    log_p = tiny.plain(folder)(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1].log_softmax(1)
+    found = torch.tensor([[value for _, value in token.alternatives] for token in reply.tokens])
+    torch.testing.assert_close(found, log_p.topk(5).values, atol=1e-4, rtol=0)
+    assert reply.confidence == model.answers("Any plans?", max_new_tokens=6, **settings)[0].confidence
 
 
 def test_it_changes_no_reply_and_a_threshold_withholds_just_those_below_it(trained):
     model, settings = (
         bodeb.load(trained("gpt2")),
-        {"temperature": 1, "max_new_tokens": 5, "uncertainty": False},
+        {"mean": True, "temperature": 1, "max_new_tokens": 5},
     )
-    rated, plain = (model.answers("Any plans?", 12, confidence=each, **settings) for each in (True, False))
+    rated, plain = (
+        model.answers("When did Rome fall?", 12, confidence=each, **settings) for each in (True, False)
+    )
     assert [each.text for each in rated] == [each.text for each in plain]
     assert {each.confidence for each in plain} == {None}
     assert not any(each.calibrated for each in rated)
     least = max(each.confidence for each in rated)
-    kept = model.answers("Any plans?", 12, min_confidence=least, fallback="Ask a person.", **settings)
+    kept = model.answers(
+        "When did Rome fall?", 12, min_confidence=least, fallback="Ask a person.", **settings
+    )
     assert [each.text for each in kept] == [
         each.text if each.confidence == least else "Ask a person." for each in rated
     ]
@@ -111,11 +126,13 @@ def test_it_changes_no_reply_and_a_threshold_withholds_just_those_below_it(train
 
 def test_the_replies_file_has_it_unless_it_is_switched_off(trained, sample, tmp_path):
     def first(**settings):
-        out = bodeb.generate(trained("gpt2"), sample, tmp_path / "out", limit=1, overwrite=True, **settings)
+        out = bodeb.generate(
+            trained("gpt2"), sample, tmp_path / "out.jsonl", limit=1, overwrite=True, **settings
+        )
         return json.loads(out.read_text())
 
     line = first()
     (reply,) = bodeb.load(trained("gpt2")).answers(line["context"])
     assert (line["confidence"], line["calibrated"]) == (reply.confidence, False)
-    assert "confidence" not in first(confidence=False)
+    assert first(confidence=False)["confidence"] is None
     assert first(min_confidence=1)["abstained"] is True

@@ -6,9 +6,9 @@ import tiny
 import torch
 
 import bodeb
-from bodeb.engine.decoder import Decoder
-from bodeb.engine.graphs import Graphs
-from bodeb.engine.request import Request
+from bodeb.engines.local.request import Request
+from bodeb.engines.protocol import Continuation, Sampling
+from bodeb.models.line import Line
 from bodeb.replying.model import replier_of
 
 BOTH = pytest.mark.parametrize("architecture", ["gpt2", "llama"])
@@ -16,17 +16,20 @@ CONTEXTS = [turns[: 1 + i % 3] for i, turns in enumerate(tiny.dialogues("test")[
 PROMPTS = {n: list(range(10 + n, 10 + 2 * n)) for n in (3, 30, 1, 11, 17)}
 
 
-def finished(model, **decoder):
+def finished(model, noise=1.0):
     """Each prompt's reply from the draw whose seed is the prompt's length, three at a time."""
     replier = replier_of(model)
-    shared = {"noise_seed": replier.card.noise_seed, "batch_size": 3}
-    requests = [Request(ids, [(n, n)], 12, Decoder(**decoder), **shared) for n, ids in PROMPTS.items()]
+    asked, noise_seed = (
+        Continuation([], sampling=Sampling(noise=noise), batch_size=3),
+        replier.card.noise_seed,
+    )
+    requests = [Request(asked, Line(ids, n, noise, 12, [], noise_seed), n) for n, ids in PROMPTS.items()]
     for request in requests:
-        replier.scheduler.submit(request)
-    while replier.scheduler.waiting or replier.scheduler.running:
-        replier.scheduler.step()
+        replier.engine.scheduler.submit(request)
+    while replier.engine.scheduler.waiting or replier.engine.scheduler.running:
+        replier.engine.scheduler.step()
     assert not any(request.error for request in requests)
-    return [request.siblings[0][0].tokens for request in requests]
+    return [request.rows[0].tokens for request in requests]
 
 
 def slow_greedy(stock, prompt, vocabulary):
@@ -46,7 +49,7 @@ def slow_greedy(stock, prompt, vocabulary):
 def test_batched_draws_match_ordinary_weights_decoded_one_at_a_time(trained, architecture):
     folder = trained(architecture)
     model = bodeb.load(folder)
-    scheduler = replier_of(model).scheduler
+    scheduler = replier_of(model).engine.scheduler
     vocabulary, draws = scheduler.sampler.vocabulary, scheduler.runner.draws.layers
     drawn, mean = finished(model), finished(model, noise=0)
     assert drawn != mean
@@ -59,32 +62,15 @@ def test_batched_draws_match_ordinary_weights_decoded_one_at_a_time(trained, arc
         assert from_draw == slow_greedy(noisy, prompt, vocabulary)
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma2"])
-@pytest.mark.parametrize(
-    "settings", [{}, {"paper": True}, {"top_p": 0.9, "contrast": 1}, {"fixed_draw": 1}, {"candidates": 2}]
-)
-def test_replayed_graphs_give_the_replies_of_ordinary_passes(trained, architecture, settings):
-    """In real graphs where there is a GPU. Elsewhere a replay runs the step again on the tensors that it held."""
-    settings = {"max_new_tokens": 10, "batch_size": 3, **settings}
-    expected = bodeb.load(trained(architecture), device="cpu").replies(CONTEXTS[3:], **settings)
-    model = bodeb.load(trained(architecture))
-    runner = replier_of(model).scheduler.runner
-    if not torch.cuda.is_available():
-        runner.graphs = Graphs(torch.device("cpu"))
-        runner.graphs.record = lambda step: step
-    assert model.replies(CONTEXTS[3:], **settings) == expected
-    assert runner.graphs.replays > 10
-
-
 @BOTH
 @pytest.mark.parametrize(
     "settings",
     [
         {},
         {"paper": True},
-        {"temperature": 0.9},
+        {"mean": True, "temperature": 0.9},
         {"top_k": 5, "min_p": 0.1},
-        {"fixed_draw": 4},
+        {"paper": True, "fixed_draw": 4},
         {"independent": True},
         {"variety": 0.8, "noise": 0.5, "candidates": 3},
     ],
@@ -113,8 +99,8 @@ def test_the_faster_products_change_no_reply(trained, architecture, settings, mo
 def test_the_noise_seed_is_stored_and_can_be_overridden(trained):
     model, card = bodeb.load(trained("gpt2")), json.loads((trained("gpt2") / "bodeb.json").read_text())
     usual = model.replies(CONTEXTS, max_new_tokens=8, paper=True)
-    assert model.replies(CONTEXTS, max_new_tokens=8, noise_seed=card["noise_seed"] + 1) != usual
-    assert model.replies(CONTEXTS, max_new_tokens=8, noise_seed=card["noise_seed"]) == usual
+    assert model.replies(CONTEXTS, max_new_tokens=8, paper=True, noise_seed=card["noise_seed"] + 1) != usual
+    assert model.replies(CONTEXTS, max_new_tokens=8, paper=True, noise_seed=card["noise_seed"]) == usual
 
 
 @BOTH
@@ -133,13 +119,15 @@ def test_calls_may_overlap_and_a_dropped_stream_stops(trained):
     first = next(stream)
     next(dropped)
     dropped.close()
-    model.reply("Goodbye", max_new_tokens=2, noise_seed=1)
+    model.reply("Goodbye", max_new_tokens=2, paper=True, noise_seed=1)
     assert first + "".join(stream) == model.reply("Hello")
-    assert not replier_of(model).scheduler.running
+    assert not replier_of(model).engine.scheduler.running
 
 
 @BOTH
-@pytest.mark.parametrize("context", [["Tell me more."] * 50, ["word " * 2000], [""], ["a " * 124]])
+@pytest.mark.parametrize(
+    "context", [["Tell me more."] * 50, ["word " * 2000, "Yes?", "Well."], [""], ["a " * 80]]
+)
 def test_any_context_gets_a_reply(trained, architecture, context):
     assert bodeb.load(trained(architecture)).reply(context, max_new_tokens=500)
 
@@ -162,15 +150,7 @@ def test_the_checkpoint_s_own_generation_settings_are_ignored(base, tmp_path):
         '{"do_sample": true, "top_k": 2, "repetition_penalty": 5.0}'
     )
     ours, theirs = (
-        bodeb.load(folder).replies(CONTEXTS, temperature=1, max_new_tokens=8)
+        bodeb.load(folder).replies(CONTEXTS, mean=True, temperature=1, max_new_tokens=8)
         for folder in (base("gpt2"), tmp_path)
     )
     assert ours == theirs
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_most_steps_on_a_gpu_are_replays_of_real_graphs(trained, monkeypatch):
-    replay, replayed = torch.cuda.CUDAGraph.replay, []
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replayed.append(graph) or replay(graph))
-    (answer,) = bodeb.load(trained("gpt2")).answers("Hello", mean=True, uncertainty=False, max_new_tokens=40)
-    assert len(replayed) >= len(answer.tokens) - 4 > 0

@@ -1,19 +1,16 @@
 import math
 import random
-from dataclasses import replace
 
 import pytest
 import tiny
 import torch
 
 import bodeb
-from bodeb.engine.decoder import CONTRASTIVE, GREEDY, UNCALIBRATED, Decoder, choose_decoder
-from bodeb.engine.guidance import Repeats, guided
-from bodeb.engine.scheduler import Scheduler
-from bodeb.engine.settings import DecodingSettings
-from bodeb.models.folder import ModelCard
-from bodeb.replying.messages import Prompt
+from bodeb.engines.local.guidance import Phrases, guided
+from bodeb.engines.local.scheduler import Scheduler
+from bodeb.engines.protocol import Sampling
 from bodeb.replying.model import replier_of
+from bodeb.replying.prompting import Prompt
 
 CONTEXTS = [turns[: 1 + i % 3] for i, turns in enumerate(tiny.dialogues("test")[:5])]
 
@@ -33,7 +30,7 @@ def test_repeats_match_a_search_of_every_phrase():
     chance = random.Random(0)
     for _ in range(50):
         prompt, reply = chance.choices(range(4), k=chance.randint(1, 20)), []
-        repeats = Repeats(prompt, frozenset({0}))
+        repeats = Phrases(prompt, frozenset({0}))
         for token in chance.choices(range(1, 4), k=15):
             assert repeats.sizes() == slow_repeats(prompt, reply)
             repeats.append(token)
@@ -43,7 +40,7 @@ def test_repeats_match_a_search_of_every_phrase():
 def test_contrast_shares_out_the_odds_of_going_on_and_leaves_those_of_ending():
     p = torch.tensor([[0.2, 0.4, 0.39, 0.01], [0.97, 0.01, 0.01, 0.01]])
     q = torch.tensor([[0.1, 0.8, 0.0999, 0.0001]] * 2)
-    found = guided(p.log(), q.log(), [{}, {}], torch.tensor([0]), Decoder(contrast=1.0)).exp()
+    found = guided(p.log(), q.log(), [{}, {}], torch.tensor([0]), Sampling(contrast=1.0)).exp()
     odds = torch.tensor([0.4 / 0.8, 0.39 / 0.0999])
     expected = torch.tensor([[0.2, *(0.8 * odds / odds.sum()), 0], [0.97, 0, 0, 0]])
     torch.testing.assert_close(found, expected)
@@ -54,7 +51,7 @@ def log_probabilities(stock, ids):
 
 
 def slow_guided(stock, prompt, bare, vocabulary):
-    """Greedy at contrast 0.7, repeat penalty 1.5 and length bonus -2, in plain Python with no cache."""
+    """Greedy at contrast 0.7, phrase penalty 1.5 and length bonus -2, in plain Python with no cache."""
     reply = []
     while len(reply) < 8:
         p, q = (log_probabilities(stock, start + reply) for start in (prompt, bare))
@@ -81,11 +78,14 @@ def test_guided_replies_match_the_formula_applied_one_token_at_a_time(trained, a
     model, stock = bodeb.load(trained(architecture)), tiny.plain(trained(architecture))
     replier, settings = replier_of(model), {"mean": True, "max_new_tokens": 8}
     found = model.replies(
-        CONTEXTS, contrast=0.7, repeat_penalty=1.5, length_bonus=-2, batch_size=3, **settings
+        CONTEXTS, contrast=0.7, phrase_penalty=1.5, length_bonus=-2, batch_size=3, **settings
     )
-    vocabulary = replier.scheduler.sampler.vocabulary
-    slow = [slow_guided(stock, *replier.encode(Prompt(turns), 8), vocabulary) for turns in CONTEXTS]
-    assert found == [replier.renderer.decode(ids).strip() for ids in slow]
+    vocabulary = replier.engine.scheduler.sampler.vocabulary
+    slow = [
+        slow_guided(stock, *replier.engine.encode(Prompt(turns, most_tokens=8))[:2], vocabulary)
+        for turns in CONTEXTS
+    ]
+    assert found == [replier.engine.renderer.decode(ids).strip() for ids in slow]
     assert found != model.replies(CONTEXTS, **settings)
 
 
@@ -115,42 +115,4 @@ def test_the_candidate_that_its_context_explains_best_wins(trained, monkeypatch)
     assert len(whole) > 2
     for reply, contest in whole:
         assert len({tuple(row.line.tokens) for row in contest}) == 5
-        assert reply == replier_of(model).renderer.decode(max(contest, key=merit).line.tokens).strip()
-
-
-TUNED = {"noise": 1.5, "temperature": 0.3, "contrast": 0.9}
-
-
-@pytest.mark.parametrize(
-    ("card", "settings", "expected"),
-    [
-        ({}, {}, UNCALIBRATED),
-        ({}, {"seed": 3, "top_p": 1.0, "mean": False}, UNCALIBRATED),
-        ({}, {"paper": True}, Decoder()),
-        ({}, {"fixed_draw": 3}, Decoder()),
-        ({}, {"mean": True}, Decoder(noise=0)),
-        ({}, {"temperature": 0}, Decoder()),
-        ({}, {"top_p": 0.5}, Decoder(temperature=1, top_p=0.5)),
-        ({}, {"variety": 0}, replace(GREEDY, longest=512)),
-        ({}, {"variety": 0.5, "contrast": 1.2}, replace(CONTRASTIVE, contrast=1.2)),
-        ({}, {"variety": 0.5, "noise": 2}, replace(UNCALIBRATED, noise=2)),
-        ({"method": "finetune", "rendering": "chat"}, {}, Decoder(longest=512)),
-        ({"method": "finetune", "rendering": "chat"}, {"paper": True}, Decoder()),
-        ({"method": "finetune"}, {}, Decoder()),
-        ({"method": "moped"}, {}, Decoder()),
-        ({"method": "finetune"}, {"variety": 0.5}, UNCALIBRATED),
-        ({"method": "finetune", "calibration": {"decoder": TUNED}}, {}, Decoder(**TUNED)),
-        ({"calibration": {"decoder": TUNED}}, {"paper": True}, Decoder()),
-        (
-            {"calibration": {"decoder": TUNED}},
-            {"variety": 0.5, "mean": True},
-            Decoder(**{**TUNED, "noise": 0}),
-        ),
-        ({"decoding": {"top_k": 7}}, {}, Decoder(temperature=1, top_k=7)),
-        ({"decoding": {"top_k": 7}}, {"top_k": 0}, Decoder(temperature=1)),
-        ({"decoding": {"top_k": 7}}, {"mean": True}, Decoder(noise=0)),
-    ],
-)
-def test_flags_the_dial_and_stored_settings_combine_as_the_manual_says(card, settings, expected):
-    card = ModelCard(**{"method": "bodeb-m", "base": "", "rendering": "eos", "context_limit": 9, **card})
-    assert choose_decoder(DecodingSettings(**settings), card) == expected
+        assert reply == replier_of(model).engine.renderer.decode(max(contest, key=merit).line.tokens).strip()

@@ -3,9 +3,9 @@ import tiny
 import torch
 
 import bodeb
-from bodeb.engine.settings import DecodingSettings
-from bodeb.replying.messages import Prompt
 from bodeb.replying.model import replier_of
+from bodeb.replying.prompting import Prompt
+from bodeb.replying.settings import DecodingSettings
 from bodeb.support.int8 import Int8Product
 
 CONTEXTS = [turns[:2] for turns in tiny.dialogues("test")[:4]]
@@ -34,13 +34,19 @@ def test_a_draw_in_8_bits_is_much_nearer_the_same_draw_in_float32_than_the_mean_
     assert (first_odds("int8", mean=True) - mean).norm() < moved / 3
 
 
+def test_a_torch_without_onednn_gets_advice(base, monkeypatch):
+    monkeypatch.setattr(torch.ops, "onednn", object())
+    with pytest.raises(bodeb.BodebError, match=r"needs oneDNN.*--format gguf"):
+        bodeb.load(base("gpt2"), device="cpu", dtype="int8")
+
+
 def test_a_bfloat16_checkpoint_replies_and_measures_in_8_bits(tmp_path):
     tiny.network("llama").bfloat16().save_pretrained(tmp_path / "base")
     tiny.tokenizer().save_pretrained(tmp_path / "base")
     model = bodeb.load(
         bodeb.convert(tmp_path / "base", tmp_path / "bot", alpha=0.4), device="cpu", dtype="int8"
     )
-    one, other = model.answers(CONTEXTS[0], 2, paper=True, max_new_tokens=6)
+    one, other = model.answers(CONTEXTS[0], 2, paper=True, max_new_tokens=6, uncertainty=True)
     assert one.text != other.text
     assert one.uncertainty.epistemic > 0
     assert model.reply(CONTEXTS[0], paper=True, max_new_tokens=6) == one.text

@@ -3,13 +3,13 @@ import tiny
 import torch
 
 import bodeb
-from bodeb.engine.settings import DecodingSettings
-from bodeb.engine.stepped import read_by_steps
-from bodeb.engine.uncertainty import decompose, uncertainty
-from bodeb.models.protocol import Line
-from bodeb.replying.measures import token_uncertainties
-from bodeb.replying.messages import Prompt
+from bodeb.engines.local.stepped import read_by_steps
+from bodeb.engines.local.uncertainty import decompose, uncertainty
+from bodeb.engines.protocol import Generated, Token
+from bodeb.models.line import Line
 from bodeb.replying.model import replier_of
+from bodeb.replying.prompting import Prompt
+from bodeb.replying.settings import DecodingSettings
 from bodeb.support.seeds import derive_seed
 
 CONTEXT = tiny.dialogues("test")[0][:2]
@@ -21,7 +21,7 @@ MIXED = [
     {"noise": 2, "top_k": 3, "max_new_tokens": 4},
     {"variety": 0.5, "candidates": 3, "uncertainty": True},
     {"fixed_draw": 2},
-    {"noise_seed": 5},
+    {"paper": True, "noise_seed": 5},
     {"independent": True},
 ]
 
@@ -42,38 +42,30 @@ def test_neighbours_with_other_settings_and_a_cancelled_one_change_nothing(train
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "lfm2"])
 def test_a_reply_continued_from_its_start_is_the_rest_of_it(base, architecture):
-    replier, settings = replier_of(bodeb.load(base(architecture))), DecodingSettings(max_new_tokens=6)
+    replier, settings = (
+        replier_of(bodeb.load(base(architecture))),
+        DecodingSettings(mean=True, max_new_tokens=6),
+    )
     (rest,) = replier.generate([Prompt(CONTEXT, begun="Well, I")], settings)
-    ids, stock = replier.encode(Prompt(CONTEXT), 6)[0], tiny.plain(base(architecture))
-    written = torch.tensor([ids + replier.renderer.encode("Well, I")])
+    ids, stock = replier.engine.encode(Prompt(CONTEXT, most_tokens=9)).ids, tiny.plain(base(architecture))
+    written = torch.tensor([ids + replier.engine.renderer.encode("Well, I")])
     written = stock.generate(written, max_new_tokens=6, do_sample=False)[0, len(ids) :].tolist()
-    assert "Well, I" + rest.text == replier.renderer.decode(written).rstrip()
+    assert "Well, I" + rest.text == replier.engine.renderer.decode(written).rstrip()
 
 
 def test_log_probabilities_are_the_model_s_own_whatever_steers_it(trained):
     model, stock = bodeb.load(trained("gpt2")), tiny.plain(trained("gpt2"))
-    settings = DecodingSettings(variety=0.9, mean=True, max_new_tokens=6)
+    settings = DecodingSettings(variety=0.9, repeat_penalty=1.3, max_new_tokens=6)
     (reply,) = replier_of(model).generate([Prompt(CONTEXT, logprobs=400)], settings)
     expected = (
-        stock(torch.tensor([replier_of(model).encode(Prompt(CONTEXT), 6)[0]])).logits[0, -1].log_softmax(0)
+        stock(torch.tensor([replier_of(model).engine.encode(Prompt(CONTEXT)).ids]))
+        .logits[0, -1]
+        .log_softmax(0)
     )
     found = [value for _, value in reply.tokens[0].alternatives]
     assert found == pytest.approx(expected.sort(descending=True).values.tolist(), abs=1e-4)
     assert all(token.logprob in [value for _, value in token.alternatives] for token in reply.tokens)
     assert "".join(token.text for token in reply.tokens).strip() == reply.text
-
-
-def test_genericness_is_how_little_the_context_adds(base):
-    model, stock = bodeb.load(base("gpt2")), tiny.plain(base("gpt2"))
-    (answer,) = model.answers(CONTEXT, max_new_tokens=1)
-    in_context, alone = (
-        stock(torch.tensor([ids])).logits[0, -1].log_softmax(0)
-        for ids in replier_of(model).encode(Prompt(CONTEXT), 1)
-    )
-    token = in_context.masked_fill(
-        replier_of(model).scheduler.sampler.vocabulary.unfit_to_open.cpu(), -99
-    ).argmax()
-    assert answer.genericness == pytest.approx((alone[token] - in_context[token]).item() / 2**0.5, abs=1e-4)
 
 
 def test_uncertainty_of_draws_that_agree_and_of_draws_that_are_sure_but_differ():
@@ -88,10 +80,10 @@ def test_uncertainty_of_draws_that_agree_and_of_draws_that_are_sure_but_differ()
 def test_one_batched_pass_matches_eight_ordinary_models(trained, architecture):
     model, stock = bodeb.load(trained(architecture)), tiny.plain(trained(architecture)).requires_grad_(False)
     replier, reply = replier_of(model), [50, 60, 70]
-    (ids, bare), draws = replier.encode(Prompt(CONTEXT), 8), replier.scheduler.runner.draws.layers
-    of_context, of_reply = token_uncertainties(
-        replier, ids, bare, CONTEXT[-1], reply, replier.card.noise_seed
-    )
+    asked, draws = Prompt(CONTEXT, most_tokens=8), replier.engine.scheduler.runner.draws.layers
+    ids = replier.engine.encode(asked).ids
+    found = replier.engine.measured(asked, Generated(tokens=tuple(Token("", id=each) for each in reply)))
+    of_reply = [token.uncertainty.epistemic for token in found.tokens]
     each = []
     for number in range(8):
         signs = draws.signs([derive_seed("uncertainty", number)])[0]
@@ -102,31 +94,34 @@ def test_one_batched_pass_matches_eight_ordinary_models(trained, architecture):
         each.append(stock(torch.tensor([ids + reply])).logits[0].double().softmax(-1).cpu())
     p = torch.stack(each)
     epistemic = (p * (p / p.mean(0)).log()).sum(-1).mean(0).float()  # the mean KL from a draw to the mixture
-    torch.testing.assert_close(of_reply[:, 2].cpu(), epistemic[-4:-1], atol=1e-4, rtol=0)
-    turn = replier.renderer.encode(CONTEXT[-1])[-32:]
+    assert of_reply == pytest.approx(epistemic[-4:-1].tolist(), abs=1e-4)
+    turn = replier.engine.renderer.encode(CONTEXT[-1])[-32:]
     start = max(at for at in range(len(ids)) if ids[at : at + len(turn)] == turn)
-    torch.testing.assert_close(of_context[:, 2].cpu(), epistemic[start - 1 :][: len(turn)], atol=1e-4, rtol=0)
-    assert of_reply[:, 2].min() > 0.001
+    of_turn = epistemic[start - 1 :][: len(turn)].mean().item()
+    assert found.context_uncertainty.epistemic == pytest.approx(of_turn, abs=1e-4)
+    assert min(of_reply) > 0.001
 
 
 def test_a_long_reply_read_in_several_passes_measures_the_same(trained, monkeypatch):
-    text = (replier_of(bodeb.load(trained("gpt2"))).scheduler.runner, [5, 6], [7, 8, 9], 0)
+    text = (replier_of(bodeb.load(trained("gpt2"))).engine.scheduler.runner, [5, 6], [7, 8, 9], 0)
     expected = uncertainty(*text)
-    monkeypatch.setattr("bodeb.engine.uncertainty._LOGITS_AT_ONCE", 9)
+    monkeypatch.setattr("bodeb.engines.local.uncertainty._LOGITS_AT_ONCE", 9)
     torch.testing.assert_close(uncertainty(*text), expected, atol=1e-5, rtol=0)
 
 
 def test_reading_by_steps_matches_reading_in_one_pass(base, tmp_path):
     model = bodeb.load(bodeb.convert(base("gpt2"), tmp_path, layers="attn,fc", alpha=0.4))
-    runner = replier_of(model).scheduler.runner
+    runner = replier_of(model).engine.scheduler.runner
     lines = [Line([5, 6, 7], seed, 1.0, 3, [8, 9, 10]) for seed in range(3)]
     with torch.inference_mode():
         torch.testing.assert_close(read_by_steps(runner, lines), runner.read(lines), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("context", ["Hello there", "", "a", "word " * 500])
+@pytest.mark.parametrize("context", ["Hello there", "", "a", "a " * 99])
 def test_a_model_with_no_noise_has_no_epistemic_uncertainty(base, context):
-    one, other = bodeb.load(base("gpt2")).answers(context, 2, temperature=1, max_new_tokens=5)
+    one, other = bodeb.load(base("gpt2")).answers(
+        context, 2, mean=True, temperature=1, max_new_tokens=5, uncertainty=True
+    )
     assert one.text != other.text
     assert one.uncertainty.epistemic == pytest.approx(0, abs=1e-9)
     totals = [token.uncertainty.total for token in one.tokens]

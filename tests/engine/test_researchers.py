@@ -10,8 +10,8 @@ import transformers
 from transformers import AutoTokenizer
 
 import bodeb
-from bodeb.replying.messages import Prompt
 from bodeb.replying.model import replier_of
+from bodeb.replying.prompting import Prompt
 
 QUESTIONS = ["Hi!", "What shall we cook tonight, then?", "Is it far to the station?", "Oh!"]
 GREEDY = {"mean": True, "max_new_tokens": 10}
@@ -34,7 +34,7 @@ def stock_and_tokenizer(folder):
 )
 def test_a_batch_with_a_processor_replies_as_transformers_does_alone(base, processor):
     model, (stock, tokenizer) = bodeb.load(base("gpt2")), stock_and_tokenizer(base("gpt2"))
-    unfit = replier_of(model).scheduler.sampler.vocabulary.unfit_to_open.nonzero().flatten().tolist()
+    unfit = replier_of(model).engine.scheduler.sampler.vocabulary.unfit_to_open.nonzero().flatten().tolist()
     expected = []
     for question in QUESTIONS:
         ids = tokenizer(question + tiny.EOS, return_tensors="pt").input_ids
@@ -46,10 +46,10 @@ def test_a_batch_with_a_processor_replies_as_transformers_does_alone(base, proce
     assert model.replies(QUESTIONS, **GREEDY) != expected
 
 
-@pytest.mark.parametrize("decoding", [{"mean": True, "temperature": 1}, {"variety": 0.5}, {"paper": True}])
-def test_every_decoder_obeys_a_processor_which_sees_siblings_at_once(trained, decoding):
+@pytest.mark.parametrize("decoding", [{"mean": True, "temperature": 1}, {"paper": True}])
+def test_a_processor_sees_independent_siblings_at_once(trained, decoding):
     model, sizes = bodeb.load(trained("llama")), []
-    allowed = replier_of(model).renderer.encode("7")
+    allowed = replier_of(model).engine.renderer.encode("7")
 
     def sevens(ids, scores):
         sizes.append(len(ids))
@@ -59,6 +59,28 @@ def test_every_decoder_obeys_a_processor_which_sees_siblings_at_once(trained, de
     assert [each.text for each in siblings] == ["7777"] * 3
     assert sizes == [3] * 4
     assert siblings[0].tokens[0].logprob < -1  # the model's own
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_the_varied_decoder_obeys_a_processor_in_every_sibling(base, architecture):
+    model = bodeb.load(base(architecture))
+    digits = torch.tensor([replier_of(model).engine.renderer.encode(digit)[0] for digit in "0123456789"])
+
+    def only_digits(ids, scores):
+        return torch.full_like(scores, -torch.inf).index_fill(1, digits, 0)
+
+    siblings = model.answers("Name a number.", 3, logits_processor=only_digits, max_new_tokens=4)
+    assert all(each.text.isdigit() for each in siblings)
+
+
+def test_a_repeat_penalty_is_transformers_and_llama_cpps_factor(base):
+    model, theirs = bodeb.load(base("gpt2")), transformers.RepetitionPenaltyLogitsProcessor(3.0)
+    ours = model.replies(QUESTIONS, repeat_penalty=3, **GREEDY)
+    assert (
+        ours
+        == model.replies(QUESTIONS, logits_processor=theirs, **GREEDY)
+        != model.replies(QUESTIONS, **GREEDY)
+    )
 
 
 def test_a_processor_may_end_a_reply_at_once(base):
@@ -115,7 +137,7 @@ def test_messages_are_turns(base):
     whole = model.reply(["a\nb", "c", "d"], system="Be kind.", **GREEDY)
     assert model.reply(chat, **GREEDY) == "".join(model.stream(chat, **GREEDY)) == whole
     assert model.reply(chat, stop=whole[3:5], **GREEDY) == whole.partition(whole[3:5])[0]
-    for faulty in (chat[:1], messages(("tool", "x")), [chat[1], "text"], [], None):
+    for faulty in (messages(("user", 3)), messages(("narrator", "x")), [chat[1], "text"], [], None):
         with pytest.raises(bodeb.BodebError):
             model.reply(faulty)
     with pytest.raises(bodeb.BodebError, match="not both"):
@@ -128,7 +150,7 @@ def test_messages_are_turns(base):
 def test_a_score_is_the_stock_loss_and_perplexity_pools_them(base, trained, architecture):
     folder = trained("gpt2") if architecture == "gpt2" else base(architecture)
     model, (stock, tokenizer) = bodeb.load(folder), stock_and_tokenizer(folder)
-    prompt = replier_of(model).encode(Prompt(["Tea?"]), 0)[0]
+    prompt = replier_of(model).engine.encode(Prompt(["Tea?"])).ids
     reply = tokenizer("Yes, please." + (tiny.END if architecture == "llama" else tiny.EOS)).input_ids
     loss = stock(torch.tensor([prompt + reply]), labels=torch.tensor([[-100] * len(prompt) + reply])).loss
     found = model.score("Tea?", "Yes, please.")
@@ -150,29 +172,3 @@ def test_a_baseline_scores_its_own_reply_as_it_wrote_it(sample, tmp_path):
     assert model.score("Hi!", word).tokens[0].logprob == pytest.approx(logprob, abs=1e-4)
     assert model.score("Hi!", "Zygote").logprob == -math.inf
     assert 1 < model.perplexity(sample, limit=3) < math.inf
-
-
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "lfm2"])
-def test_stock_generate_with_our_processor_gives_our_siblings(base, architecture):
-    folder, chats = base(architecture), [["Name a fruit."], ["Hi!", "Hello there.", "Name a town."]]
-    model, (stock, tokenizer) = bodeb.load(folder), stock_and_tokenizer(folder)
-    ids = [replier_of(model).encode(Prompt(chat), 0)[0] for chat in chats]
-    inputs = tokenizer.pad({"input_ids": ids}, return_tensors="pt")
-    before = stock(**inputs).logits
-
-    def generated(processor):
-        written = stock.generate(
-            **inputs, logits_processor=[processor], do_sample=True, num_return_sequences=3, max_new_tokens=9
-        )
-        texts = tokenizer.batch_decode(written[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
-        return [text.strip() for text in texts]
-
-    ours = [each.text for chat in chats for each in model.answers(chat, 3, variety=0.5, max_new_tokens=9)]
-    seeded, unseeded = (bodeb.logits_processor(stock, tokenizer, seed=seed) for seed in (0, None))
-    assert generated(seeded) == generated(seeded) == ours
-    assert len(set(ours)) > 2
-    assert generated(unseeded) != generated(unseeded)
-    assert torch.equal(stock(**inputs).logits, before)
-    assert all(weight.requires_grad for weight in stock.parameters())
-    for processor in (seeded, unseeded):
-        processor._begin([])  # gives back the blocks of the last call

@@ -3,8 +3,8 @@ import torch
 from scipy import stats
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from bodeb.engine.decoder import Decoder
-from bodeb.engine.sampler import filtered, sample, table_offsets
+from bodeb.engines.local.sampler import filtered, sample, table_offsets
+from bodeb.engines.protocol import Sampling
 
 
 @pytest.mark.parametrize("spread", [0.5, 4.0])
@@ -27,12 +27,12 @@ def test_filters_keep_what_transformers_keeps(settings, warpers, spread):
     )
     for warper in warpers:
         expected = warper(None, expected)
-    assert torch.equal(filtered(scores, Decoder(**settings)), expected)
+    assert torch.equal(filtered(scores, Sampling(**settings)), expected)
 
 
 def test_sampling_follows_the_tempered_softmax_over_the_whole_vocabulary():
     size, count = 120, 60_000  # more tokens than the 50 that transformers would keep by default
     logits = torch.linspace(0, 3, size)
-    tokens = sample(logits.repeat(count, 1), Decoder(temperature=0.7), table_offsets(0, count))
+    tokens = sample(logits.repeat(count, 1), Sampling(temperature=0.7), table_offsets(0, count))
     expected = (logits.double() / 0.7).softmax(0) * count
     assert stats.chisquare(tokens.bincount(minlength=size), expected).pvalue > 0.001

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 
 import bodeb
 from bodeb.cli.main import main
-from bodeb.exporting.template import chat_template
+from bodeb.jobs.export.template import chat_template
 from bodeb.models.rendering import Conversation, Renderer
 from bodeb.support.errors import BodebError
 
@@ -44,23 +44,23 @@ def edited(folder, copy, **changes):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "changes", "flag"),
+    ("architecture", "changes"),
     [
-        ("gpt2", {}, "--draw"),
-        ("gpt2", {"rendering": "tabs"}, "--seed"),
-        ("llama", {"system": PERSONA}, "--fixed-draw"),
+        ("gpt2", {}),
+        ("gpt2", {"rendering": "tabs"}),
+        ("llama", {"system": PERSONA}),
     ],
 )
-def test_a_draw_and_the_mean_reply_as_they_do_here(trained, tmp_path, architecture, changes, flag):
+def test_a_draw_and_the_mean_reply_as_they_do_here(trained, tmp_path, architecture, changes):
     folder, out = edited(trained(architecture), tmp_path / "model", **changes), tmp_path / "out"
     model = bodeb.load(folder)
-    main(["export", str(folder), "--out", str(out), flag, "7"])
+    main(["export", str(folder), "--out", str(out), "--draw", "7"])
     drawn = plain_replies(out)
-    assert drawn == model.replies(CONTEXTS, fixed_draw=7, max_new_tokens=12)
+    assert drawn == model.replies(CONTEXTS, paper=True, fixed_draw=7, max_new_tokens=12)
     embeddings = (tiny.plain(each).get_input_embeddings().weight for each in (out, folder))
     assert torch.equal(*embeddings)
 
-    bodeb.export(folder, out, overwrite=True, variety=0)
+    bodeb.export(folder, out, overwrite=True)
     assert plain_replies(out) == model.replies(CONTEXTS, mean=True, max_new_tokens=12) != drawn
     readme = (out / "README.md").read_text()
     assert yaml.safe_load(readme.split("---")[1])["library_name"] == "transformers"
@@ -96,6 +96,7 @@ def test_refusals_leave_everything_as_it_was(trained, base, tmp_path):
         (model, "model", {"overwrite": True}, "would destroy"),
         (model, "baseline", {"overwrite": True}, "would destroy"),
         (model, "notes", {}, "--overwrite"),
+        (model, "notes", {"overwrite": True}, "did not write this file"),
         (model, "notes/README.md", {"overwrite": True}, "is a file"),
         (baseline, "out", {}, "hred model cannot be exported"),
         (base("gpt2"), "out", {"draw": 0}, "no weight noise"),

@@ -1,15 +1,19 @@
 """GGUF files, read back by transformers' own reader. benchmarks/exports.py runs them in llama.cpp."""
 
 import json
+import shutil
+import subprocess
 from functools import partial
 
 import gguf
 import pytest
 import tiny
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, MinPLogitsWarper
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaTokenizer, MinPLogitsWarper
 
 import bodeb
+from bodeb.models.pretrained import load_tokenizer
+from bodeb.models.rendering import Conversation, Renderer
 
 IDS = torch.arange(3, 43)[None]
 
@@ -60,14 +64,86 @@ def test_the_vocabulary_template_and_modelfile(base, tmp_path):
     assert {f'SYSTEM """{persona}"""', f'PARAMETER stop "{tiny.END}"', "PARAMETER temperature 0"} < set(lines)
 
 
+def parameters(folder):
+    lines = [line.split() for line in (folder / "Modelfile").read_text().splitlines()]
+    return {line[1]: float(line[2]) for line in lines if line[0] == "PARAMETER" and line[1] != "stop"}
+
+
 def test_every_runtime_samples_among_the_same_tokens(trained, tmp_path):
-    found = fields(bodeb.export(trained("llama"), tmp_path / "gguf", format="gguf") / "model.gguf")
-    temperature, min_p = found["general.sampling.temp"], found["general.sampling.min_p"]
-    config = tiny.plain(bodeb.export(trained("llama"), tmp_path / "plain")).generation_config
+    out = bodeb.export(trained("llama"), tmp_path / "gguf", format="gguf", variety=0.5)
+    config = tiny.plain(bodeb.export(trained("llama"), tmp_path / "plain", variety=0.5)).generation_config
     logits = torch.linspace(0, -5, 100)
-    kept = logits.exp() >= min_p  # llama.cpp filters first
-    assert temperature == config.temperature > 0 and 1 < kept.sum() < 100
-    assert torch.equal(MinPLogitsWarper(config.min_p)(None, logits[None] / temperature)[0].isfinite(), kept)
+    kept = logits.exp() >= fields(out / "model.gguf")["general.sampling.min_p"]  # llama.cpp filters first
+    assert 1 < kept.sum() < 100
+    for temperature, min_p in (
+        (config.temperature, config.min_p),
+        map(parameters(out).get, ("temperature", "min_p")),
+    ):
+        assert torch.equal(MinPLogitsWarper(min_p)(None, logits[None] / temperature)[0].isfinite(), kept)
+
+
+def test_the_default_is_greedy_whatever_temperature_ollama_puts_in(trained, tmp_path):
+    out = bodeb.export(trained("llama"), tmp_path, format="gguf")
+    assert fields(out / "model.gguf")["general.sampling.temp"] == 0
+    assert parameters(out).items() >= {"temperature": 0, "top_k": 1, "num_ctx": 128}.items()
+
+
+def test_a_long_window_is_left_to_ollama(tmp_path):
+    model = tiny.save(tmp_path / "model", "llama", max_position_embeddings=131072)
+    assert "num_ctx" not in parameters(bodeb.export(model, tmp_path / "out", format="gguf"))
+
+
+def sentencepiece_model(folder, template, legacy, add_bos_token):
+    """With tokenizer.json's post-processor writing a BOS whatever the configuration says, as many on the Hub do."""
+    pieces = [
+        "<unk>",
+        "<s>",
+        "</s>",
+        *(f"<0x{byte:02X}>" for byte in range(256)),
+        "▁",
+        *"abHi",
+        "▁a",
+        "▁H",
+        "▁Hi",
+    ]
+    merges = [("▁", "a"), ("▁", "H"), ("▁H", "i")]
+    tokenizer = LlamaTokenizer(
+        {piece: at for at, piece in enumerate(pieces)}, merges, legacy=legacy, add_bos_token=True
+    )
+    tokenizer.chat_template = template
+    tiny.network("llama", bos_token_id=1, eos_token_id=2).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    file = folder / "tokenizer_config.json"
+    file.write_text(
+        json.dumps(json.loads(file.read_text()) | {"add_bos_token": add_bos_token, "legacy": legacy})
+    )
+    return folder
+
+
+TURNS = "{% for m in messages %}<|{{ m.role }}|>\n{{ m.content }}</s>\n{% endfor %}<|assistant|>\n"
+
+
+@pytest.mark.parametrize("add_bos_token", [False, True])
+@pytest.mark.parametrize("legacy", [False, True])
+@pytest.mark.parametrize("template", [None, TURNS, "<s>" + TURNS], ids=["eos", "chat", "chat with bos"])
+def test_llama_cpp_gives_a_sentencepiece_prompt_our_ids(tmp_path, template, legacy, add_bos_token):
+    model = sentencepiece_model(tmp_path / "model", template, legacy, add_bos_token)
+    file, turns = bodeb.export(model, tmp_path / "out", format="gguf") / "model.gguf", ["Hi a", "b", "Hi"]
+    tokenizer = load_tokenizer(str(model))
+    (ours,) = Renderer(tokenizer).render([Conversation(turns, None, awaits_reply=True)])
+    assert (ours.ids[0] == 1) == (template.startswith("<s>") if template else add_bos_token)
+    if not shutil.which("llama-tokenize"):
+        pytest.skip("llama.cpp is not installed")
+    messages = [{"role": ("user", "assistant")[at % 2], "content": turn} for at, turn in enumerate(turns)]
+    prompt = tokenizer.apply_chat_template(
+        messages,
+        chat_template=fields(file)["tokenizer.chat_template"],
+        tokenize=False,
+        add_generation_prompt=True,
+    )
+    command = ["llama-tokenize", "--model", file, "--stdin", "--ids", "--log-disable"]
+    theirs = subprocess.run(command, input=prompt, capture_output=True, text=True, check=True).stdout
+    assert json.loads(theirs) == ours.ids.tolist()
 
 
 def test_the_template_ignores_llama_cpps_own_date_and_reasoning(tmp_path):

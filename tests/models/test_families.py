@@ -102,7 +102,7 @@ def test_a_family_from_training_to_export(chats, tmp_path, architecture, own):
     base = save(tmp_path / "base", architecture, own)
     folder = bodeb.train(chats, tmp_path / "model", base=base, **BRIEFLY)
     model, words = bodeb.load(folder), tokenizer(own)
-    assert replier_of(model).scheduler.runner.network.packs == (architecture not in tiny.UNPACKED)
+    assert replier_of(model).engine.scheduler.runner.network.packs == (architecture not in tiny.UNPACKED)
     before, after = tiny.plain(base).state_dict(), tiny.plain(folder).state_dict()
     changed = [name for name in before if not torch.equal(before[name], after[name])]
     assert changed and not any(
@@ -126,7 +126,7 @@ def test_a_family_from_training_to_export(chats, tmp_path, architecture, own):
     drawn = bodeb.export(folder, tmp_path / "drawn", draw=1)
     prompt = AutoTokenizer.from_pretrained(drawn).apply_chat_template(MESSAGES, add_generation_prompt=True)
     assert prompt["input_ids"] == ids
-    expected = model.reply(TURNS, fixed_draw=1, max_new_tokens=8)
+    expected = model.reply(TURNS, paper=True, fixed_draw=1, max_new_tokens=8)
     assert (
         written(drawn, ids) == bodeb.load(drawn).reply(TURNS, mean=True, max_new_tokens=8) == expected != mean
     )
@@ -155,7 +155,7 @@ def test_a_reply_ends_at_any_declared_token_and_never_reasons(tmp_path):
 
     def tokens():
         stock.save_pretrained(tmp_path)
-        (answer,) = bodeb.load(tmp_path).answers(TURNS, mean=True, max_new_tokens=8, uncertainty=False)
+        (answer,) = bodeb.load(tmp_path).answers(TURNS, mean=True, max_new_tokens=8)
         return [token.text for token in answer.tokens]
 
     whole = tokens()
@@ -174,9 +174,7 @@ def test_what_was_stored_without_a_bos_goes_on_without_one(chats, tmp_path):
     del card["rendering_version"]
     (folder / "bodeb.json").write_text(json.dumps(card))
     further = bodeb.train(chats, tmp_path / "further", base=str(folder), **BRIEFLY)
-    lengths = [
-        bodeb.load(each).answers("a", uncertainty=False)[0].prompt_tokens for each in (base, folder, further)
-    ]
+    lengths = [bodeb.load(each).answers("a")[0].prompt_tokens for each in (base, folder, further)]
     assert lengths == [3, 2, 2]
 
 
@@ -193,4 +191,4 @@ def test_longrope_is_packed_only_where_neighbours_cannot_change_it(tmp_path, lim
     rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
     base = save(tmp_path, "phi3", None, rope_parameters=rope, original_max_position_embeddings=32)
     replier = replier_of(bodeb.load(base, context_limit=limit))
-    assert (replier.context_limit, replier.scheduler.runner.network.packs) == (window, packs)
+    assert (replier.engine.window, replier.engine.scheduler.runner.network.packs) == (window, packs)

@@ -3,13 +3,15 @@
 import io
 import json
 
+import httpx2
 import pytest
 import tiny
 import transformers
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 import bodeb
 from bodeb.cli.main import main
+from bodeb.models.pretrained import load_config
 from bodeb.support.settings import TRUST_VARIABLE
 
 OWN_CODE = """
@@ -59,6 +61,31 @@ def test_each_fault_of_the_hub_has_its_own_advice(monkeypatch, fault, message):
     monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", refuse)
     with pytest.raises(bodeb.BodebError, match=message):
         bodeb.load("someone/model@refs/pr/1")
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "advice"),
+    [
+        (
+            403,
+            "Please enable access to public gated repositories in your fine-grained token settings.",
+            "read access",
+        ),
+        (401, "Invalid credentials in Authorization header", "has expired"),
+        (401, "User Access Token 'laptop' is expired", "has expired"),
+        (404, "Repository not found", "Check the"),
+    ],
+)
+def test_a_refused_token_is_named_as_the_cause(monkeypatch, tmp_path, status, said, advice):
+    def refuse(_, request):
+        return httpx2.Response(status, headers={"X-Error-Message": said}, request=request)
+
+    monkeypatch.setattr(httpx2.HTTPTransport, "handle_request", refuse)
+    monkeypatch.setenv("HF_TOKEN", "hf_made_up")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(bodeb.BodebError, match=advice):
+        load_config("someone/model")
 
 
 def test_replies_are_not_resumed_in_another_precision_or_with_other_weights(sample, tmp_path):

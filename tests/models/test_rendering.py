@@ -7,7 +7,7 @@ import tiny
 from bodeb import BodebError
 from bodeb.corpus import Dialogue
 from bodeb.models.rendering import Conversation, Renderer
-from bodeb.models.windows import fit_prompt, windows
+from bodeb.models.windows import fit_prompt, least_tokens, windows, without_unfit_replies
 from bodeb.training.tokens import conversations_of
 
 TURNS = ("Hello there.", "Hi! How are you?", "Fine, thanks.", "Good.")
@@ -99,7 +99,7 @@ def test_a_template_that_drops_turns_is_refused():
 @pytest.mark.parametrize("style", STYLES)
 def test_a_long_context_loses_its_oldest_turns_and_keeps_the_persona(style):
     turns = [f"This is turn number {i}." for i in range(51)]
-    prompt = fit_prompt(render(style, turns, "Be kind.", awaits_reply=True), 120)
+    prompt, _ = fit_prompt(render(style, turns, "Be kind.", awaits_reply=True), 120)
     shorter = [
         render(style, turns[i:], "Be kind.", awaits_reply=True).ids.tolist()
         for i in range(0, 51, 1 + (style == "chat"))
@@ -108,10 +108,11 @@ def test_a_long_context_loses_its_oldest_turns_and_keeps_the_persona(style):
 
 
 @pytest.mark.parametrize("style", STYLES)
-def test_one_huge_turn_keeps_its_end(style):
-    prompt = fit_prompt(render(style, ["word " * 2000 + "the end"], "persona " * 500, awaits_reply=True), 100)
-    assert len(prompt) == 100
-    assert "word the end" in TOKENIZER.decode(prompt)
+def test_the_least_that_a_prompt_needs_is_its_persona_and_last_turn(style):
+    whole, last = (
+        render(style, turns, "Be kind.", awaits_reply=True) for turns in (["a", "b", "c d"], ["c d"])
+    )
+    assert fit_prompt(whole, least_tokens(whole))[0] == last.ids.tolist()
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -125,7 +126,12 @@ def test_windows_score_every_target_once_and_after_its_true_history(style):
         ]
         scored, limit = range(chance.randint(1, 2), len(turns), 2), chance.choice([8, 33, 64, 200])
         (rendered,) = renderer.render([Conversation(turns, chance.choice([None, "Be kind."]), scored)])
+        rendered, _ = without_unfit_replies(rendered, limit)
         cut = list(windows(rendered, limit))
+        assert all(
+            ids.tolist()[: rendered.starts[0]] == rendered.ids.tolist()[: rendered.starts[0]]
+            for ids, _ in cut
+        )
         assert all(len(ids) <= limit and mask[-1] and not mask[0] for ids, mask in cut)
         pairs = [(ids[i - 1], ids[i]) for ids, mask in cut for i in np.flatnonzero(mask)]
         assert pairs == [(rendered.ids[i - 1], rendered.ids[i]) for i in np.flatnonzero(rendered.scored)]

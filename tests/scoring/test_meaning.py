@@ -1,8 +1,13 @@
+import json
+import math
+import re
+
 import numpy as np
 import pytest
 from huggingface_hub import try_to_load_from_cache
 from tiny import NLI_LABELS
 
+from bodeb.cli.main import main
 from bodeb.scoring import networks, paraphrase
 from bodeb.scoring.comparison.comparing import compare
 from bodeb.scoring.evaluate import evaluate
@@ -74,3 +79,41 @@ def test_the_real_models_see_through_wording():
     rows = evaluate(replies, ["distinct_answers", "ruts"]).per_reply
     assert [row["distinct_answers"] for row in rows[::2]] == [1, 2, 2]
     assert [row["ruts"] for row in rows[4:]] == [1, 0]
+
+
+def test_different_answers_grow_in_the_order_drawn_and_a_dry_context_keeps_its_count(by_topic):
+    said = ["Apple.", "An apple!", "A couch", "A sofa", "apple", "rain"]
+    rows = [{"context": "Name one.", "response": text, "draw": at} for at, text in enumerate(said)][::-1]
+    rows += [{"context": "Weather?", "response": "Rain."}] * 2
+    assert evaluate(rows, ["distinct_answers"]).growth == {
+        "draws": [1, 2, 5, 6],
+        "different_replies": [1, (2 + 1) / 2, (4 + 1) / 2, (5 + 1) / 2],
+        "different_answers": [1, 1, (2 + 1) / 2, (3 + 1) / 2],
+    }
+    assert evaluate(rows[:1], ["dist1"]).growth == {}
+
+
+def test_the_command_shows_the_growth_with_no_model(tmp_path, capsys):
+    rows = "".join(f"Name one.,word {at % 7}\n" for at in range(12))
+    (path := tmp_path / "replies.csv").write_text("prompt,response\n" + rows)
+    main(["evaluate", str(path), "--metrics", "dist1", "--json"])
+    growth = json.loads(capsys.readouterr().out)["growth"]
+    assert growth == {"draws": [1, 2, 5, 10, 12], "different_replies": [1, 2, 5, 7, 7]}
+    main(["evaluate", str(path), "--metrics", "dist1"])
+    assert re.search(r"10 +7\.0 +[█#]{24}", capsys.readouterr().out)
+
+
+def test_two_hundred_draws_cost_a_bounded_reading(by_topic, monkeypatch):
+    read, logits = [], networks.PairClassifier.logits
+    monkeypatch.setattr(
+        networks.PairClassifier, "logits", lambda self, pairs: read.extend(pairs) or logits(self, pairs)
+    )
+    texts = [f"x{at} {('apple', 'sofa', 'rain', 'couch')[at % 4]}" for at in range(200)]
+    scores = evaluate(draws(texts), ["distinct_answers", "semantic_diversity"])
+    alike = 2 * math.comb(50, 2) + math.comb(100, 2)
+    assert len(read) == paraphrase.MOST_READ
+    assert "read=1000" in scores.signature
+    assert scores.metrics == {
+        "distinct_answers": pytest.approx(3),
+        "semantic_diversity": pytest.approx(1 - alike / math.comb(200, 2), abs=0.01),
+    }

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import bodeb
 from bodeb.cli.main import main
 from bodeb.scoring.replies import as_replies, read_replies
 from bodeb.scoring.reply import Reply, ReplyLayout
@@ -93,11 +94,11 @@ def test_parallel_files_that_do_not_line_up_are_refused_with_the_counts(saved, c
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("cut.jsonl", JSON_LINES[:-9], "line 3: not valid JSON"),
-        ("first.jsonl", "oops\n" + JSON_LINES, "line 1: not valid JSON"),
+        ("cut.jsonl", JSON_LINES[:-9], "line 3: .*not valid JSON"),
+        ("first.jsonl", "oops\n" + JSON_LINES, "line 1: .*not valid JSON"),
         ("key.jsonl", JSON_LINES + '{"text": "x"}', "line 4: .*--response-column"),
         ("null.jsonl", '{"response": null}', "line 1: the reply must be text"),
-        ("bare.jsonl", JSON_LINES + '"text"', "line 4: expected an object"),
+        ("bare.jsonl", JSON_LINES + '"text"', "line 4: .*bare text"),
         ("empty.jsonl", "\n", "holds no replies"),
         ("header.csv", "context,response\n", "holds no replies"),
         ("headless.csv", "Hi,Hello\n", "--response-column"),
@@ -107,7 +108,7 @@ def test_parallel_files_that_do_not_line_up_are_refused_with_the_counts(saved, c
             '{"response": "a", "prediction": "b", "reference": "c"}',
             "'response' or 'prediction'",
         ),
-        ("ragged.csv", "context,response\nHi,Well, hello\n", "line 2 has 3 cells"),
+        ("ragged.csv", "context,response\nHi,Well, hello\n", "line 2: .*more cells than the header"),
     ],
 )
 def test_bad_files_name_the_place_and_the_fix(saved, name, text, message):
@@ -155,5 +156,31 @@ def test_the_command_never_writes_over_its_input(saved, capsys):
     path = saved("r.jsonl", JSON_LINES)
     with pytest.raises(SystemExit):
         main(["evaluate", str(path), "--metrics", "dist1", "--per-reply", str(path)])
-    assert "being scored" in capsys.readouterr().err
+    assert "being read" in capsys.readouterr().err
     assert path.read_text("utf-8") == JSON_LINES
+
+
+def generated(count, draws=1, **more):
+    records = (
+        {"run": "r", "context": [f"Q{at // draws}"], "response": "A", "draw": at % draws}
+        for at in range(count)
+    )
+    return "".join(json.dumps(record | more) + "\n" for record in records)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [(generated(4, lines=6), "4 of 6 replies"), (generated(5, draws=3), "fewer draws")]
+)
+def test_a_half_written_file_is_neither_scored_nor_compared(saved, text, message):
+    half, whole = saved("half.jsonl", text), saved("whole.jsonl", generated(6, draws=3))
+    for attempt in (lambda: bodeb.evaluate(half, "dist1"), lambda: bodeb.compare([whole, half], "dist1")):
+        with pytest.raises(BodebError, match=rf"half\.jsonl is half written: .*{message}.*bodeb generate"):
+            attempt()
+
+
+def test_the_count_of_lines_is_no_metric_unless_it_is_the_users(saved):
+    with pytest.raises(BodebError, match="no metric 'lines'"):
+        bodeb.evaluate(saved("whole.jsonl", generated(6, lines=6)), "lines")
+    assert bodeb.evaluate(saved("poems.jsonl", '{"response": "Roses.", "lines": 14}'), "lines").metrics == {
+        "lines": 14
+    }

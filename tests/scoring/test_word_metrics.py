@@ -45,7 +45,8 @@ def all_different(count):
         ("a 'quoted' well-known word", ["a", "quoted", "well", "known", "word"]),
         ("cafe\u0301 café", ["café", "café"]),
         ("नमस्ते दुनिया", ["नमस्ते", "दुनिया"]),
-        ("你好 ok", ["你", "好", "ok"]),
+        ("他们明天去学校ok", ["他们", "明天", "去", "学校", "ok"]),
+        ("แมวกินปลา", ["แมว", "กิน", "ปลา"]),
         ("... !", []),
     ],
 )
@@ -136,6 +137,34 @@ def test_overlap_matches_sacrebleu_and_rouge_score(reference_count):
     ]
     assert score(replies, "bleu2") == pytest.approx(bleu)
     assert per_reply(replies, "rouge2") == pytest.approx(rouge)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["他们明天去学校。", "駅までバスで行きます", "แมวกินปลา", "ខ្ញុំទៅផ្សារ", "ຂ້ອຍໄປຕະຫຼາດ", "ကျွန်တော်ကျောင်းသွားမယ်"],
+)
+def test_a_reply_without_spaces_matches_itself(text):
+    assert evaluate([Reply((), text, (text,))], ["bleu2", "rouge2"]).metrics == {"bleu2": 1, "rouge2": 1}
+
+
+def test_self_bleu_is_sacrebleus_against_all_the_others():
+    from sacrebleu.metrics import BLEU
+
+    texts = list(dict.fromkeys(filter(None, random_texts(5, 40, VOCABULARY[:6]))))
+    bleu = BLEU(max_ngram_order=2, smooth_method="none")
+    each = [bleu.corpus_score([text], [[other] for other in texts if other != text]).score for text in texts]
+    assert score([Reply(("Go on.",), text) for text in texts], "self_bleu") == pytest.approx(
+        np.mean(each) / 100
+    )
+
+
+def test_self_bleu_reads_each_reply_once(monkeypatch):
+    read = []
+    monkeypatch.setattr(
+        "bodeb.scoring.metrics.variety.bleu_tokens", lambda text: read.append(text) or text.split()
+    )
+    score([Reply(("Go on.",), f"reply number {at}") for at in range(500)], "self_bleu")
+    assert len(read) == 500
 
 
 def test_replies_without_a_reference_are_left_out_and_counted():

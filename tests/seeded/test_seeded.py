@@ -18,11 +18,16 @@ RECORDED = Path(__file__).with_name("recorded.json")
 # Another processor rounds otherwise, and Adam's first steps enlarge that.
 TOLERANCE = {"rel": 1e-3, "abs": 1e-4}
 
+NO_LONGER_MEASURED = {"genericness"}
+
 CONTEXTS = ["Hello.", ["Do you want some tea?", "No, thanks.", "What would you like to drink, then?"]]
 SHORT = {"seed": 3, "max_new_tokens": 8}
 
-# The first release's uncalibrated default. Setting any of its parts by hand turns its dial.
-FIRST_DEFAULT = {"variety": 0.5, "contrast": 0.8}
+# The first release's uncalibrated default.
+FIRST_DEFAULT = {"mean": True, "temperature": 0.4, "contrast": 0.8, "phrase_penalty": 2, "length_bonus": 0.5}
+
+SAMPLED = {"paper": True, "temperature": 1, "top_k": 2**30}
+"""From the whole vocabulary, whatever top-k the method has."""
 
 ON_A_BASE = ["finetune", "bodeb-m", "bodeb-g", "moped", "cvae", "ua-cvae"]
 ONE_PHASE = ["transformer", "rl-transformer", "hred"]
@@ -48,21 +53,19 @@ RUNS = {
 ARCHITECTURES = ["gpt2", "llama", "mistral", "opt"]
 DECODERS = {
     "default": FIRST_DEFAULT,
-    **{
-        f"variety {value}": {"variety": value, "length_bonus": 0.5 * min(2 * value, 1)}
-        for value in (0, 0.25, 1)
-    },
+    "variety 0": {"variety": 0},
+    "variety 0.25": FIRST_DEFAULT | {"temperature": 0.2, "contrast": 0.4, "length_bonus": 0.25},
     "paper": {"paper": True},
     "mean": {"mean": True},
-    "noise": {"noise": 2},
-    "temperature": {"temperature": 0.7},
+    "noise": {"paper": True, "noise": 2},
+    "temperature": {"paper": True, "temperature": 0.7},
     "top-k": {"mean": True, "top_k": 5},
     "top-p": {"mean": True, "top_p": 0.5},
     "min-p": {"mean": True, "min_p": 0.3},
-    "contrast": {"contrast": 1},
-    "repeat penalty": {"mean": True, "repeat_penalty": 3},
-    "length bonus": {"length_bonus": -3},
-    "candidates": {"temperature": 1, "candidates": 3},
+    "contrast": {"paper": True, "contrast": 1},
+    "repeat penalty": {"mean": True, "phrase_penalty": 3},
+    "length bonus": {"paper": True, "length_bonus": -3},
+    "candidates": {"paper": True, "temperature": 1, "candidates": 3},
     "fixed draw": {"paper": True, "fixed_draw": 5},
     "independent": {"paper": True, "independent": True},
     "noise seed": {"paper": True, "noise_seed": 9},
@@ -82,7 +85,10 @@ def recorded(case, found):
 
 def assert_numbers_hold(case, found):
     rounded = [{name: float(f"{value:.6g}") for name, value in row.items()} for row in found]
-    assert found == [pytest.approx(row, **TOLERANCE) for row in recorded(case, rounded)]
+    answers = [
+        {name: row[name] for name in row.keys() - NO_LONGER_MEASURED} for row in recorded(case, rounded)
+    ]
+    assert found == [pytest.approx(row, **TOLERANCE) for row in answers]
 
 
 @pytest.mark.parametrize("run", RUNS)
@@ -98,10 +104,8 @@ def test_a_run_gives_the_recorded_losses_and_replies(run, base, tmp_path):
     losses = [{k: v for k, v in row.items() if k not in ignored and v is not None} for row in log]
     assert_numbers_hold(f"{run}: losses", losses)
     model = bodeb.load(tmp_path, device="cpu")
-    default = FIRST_DEFAULT if settings.get("method", "bodeb-m").startswith("bodeb") else {}
-    replies = [
-        model.replies(CONTEXTS, **SHORT, **own) for own in (default, {"paper": True}, {"temperature": 1})
-    ]
+    default = FIRST_DEFAULT if settings.get("method", "bodeb-m").startswith("bodeb") else {"paper": True}
+    replies = [model.replies(CONTEXTS, **SHORT, **own) for own in (default, {"paper": True}, SAMPLED)]
     assert replies == recorded(f"{run}: replies", replies)
 
 
@@ -123,15 +127,26 @@ def test_a_decoder_gives_the_recorded_replies(architecture, decoder, converted):
     assert replies == recorded(f"{architecture}, {decoder}", replies)
 
 
+@pytest.mark.parametrize("architecture", ["gpt2", "mistral", "opt"])
+def test_with_no_setting_a_model_that_cannot_chat_gives_the_recorded_replies(architecture, converted):
+    model = converted(architecture)
+    assert model.replies(CONTEXTS, **SHORT) == recorded(f"{architecture}, default", None)
+    assert model.replies(CONTEXTS, variety=1, **SHORT) == recorded(f"{architecture}, variety 1", None)
+    siblings = [[one.text, one.decoder, one.repeat] for one in model.answers(CONTEXTS[1], 3, **SHORT)]
+    assert siblings == recorded(f"{architecture}, varied siblings", siblings)
+
+
 @pytest.mark.parametrize("decoder", ["default", "paper"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_several_draws_give_the_recorded_replies_and_uncertainty(architecture, decoder, converted):
-    answers = converted(architecture).answers(CONTEXTS[1], draws=3, **SHORT, **DECODERS[decoder])
+    answers = converted(architecture).answers(
+        CONTEXTS[1], draws=3, uncertainty=True, **SHORT, **DECODERS[decoder]
+    )
     case, replies = f"{architecture}, {decoder}, draws", [[one.text, one.finish_reason] for one in answers]
     assert replies == recorded(case, replies)
     doubts = [
         {part: getattr(one.uncertainty, part) for part in ("total", "aleatoric", "epistemic")}
-        | {"context": one.context_uncertainty.total, "genericness": one.genericness}
+        | {"context": one.context_uncertainty.total}
         for one in answers
     ]
     assert_numbers_hold(f"{case}: uncertainty", doubts)

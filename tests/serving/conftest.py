@@ -4,6 +4,7 @@ import openai
 import pytest
 from browsers import PATIENCE_MS, chromium
 from servers import Server
+from stand_in import StandIn
 
 import bodeb
 
@@ -22,7 +23,7 @@ def served_folder(sample, tmp_path_factory):
     folder = tmp_path_factory.mktemp("served") / "tiny-bot"
     bodeb.train(sample, folder, base=str(base), max_steps=1, batch_tokens=200, alpha=0.4, context_limit=2048)
     card = json.loads((folder / "bodeb.json").read_text())
-    card["calibration"] = {"abstention": {"measure": "total", "threshold": 0.0}}
+    card["calibration"] = {"confidence": {"weights": {"bias": 0.0}, "threshold": 1.0}}
     (folder / "bodeb.json").write_text(json.dumps(card))
     return folder
 
@@ -32,6 +33,31 @@ def server(served_folder, markup):
     flags = ["--max-queue", 24, "--max-new-tokens", 12, "--batch-size", 16, "--fallback", markup]
     with Server("serve", served_folder, *flags, "--allow-origin", "http://localhost:3000/") as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def fronted():
+    """A stand-in for vLLM, and `bodeb serve` in front of it."""
+    with (
+        StandIn("vllm", window=400) as engine,
+        Server("serve", engine.url, "--system", "Be kind.") as running,
+    ):
+        yield engine, running
+
+
+@pytest.fixture
+def front(fronted):
+    return fronted[1]
+
+
+@pytest.fixture
+def engine(fronted, monkeypatch):
+    """What a test changes in it is undone."""
+    engine = fronted[0]
+    for name in ("say", "refuse", "holds_at", "has_logprobs"):
+        monkeypatch.setattr(engine, name, getattr(engine, name))
+    engine.bodies.clear()
+    return engine
 
 
 @pytest.fixture(scope="session")

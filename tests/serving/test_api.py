@@ -12,9 +12,6 @@ from servers import CHAT, Server
 from tiny import plain, tokenizer
 
 import bodeb
-from bodeb.engine.settings import DecodingSettings
-from bodeb.replying.messages import Prompt
-from bodeb.replying.model import replier_of
 
 HELLO = [{"role": "user", "content": "How was your weekend?"}]
 # Greedy at the mean, this model never ends a reply by itself.
@@ -91,21 +88,59 @@ def test_roles_parts_and_runs_of_messages(create, local):
 
 
 def test_a_last_message_from_the_assistant_is_continued(create, local):
-    (rest,) = replier_of(local).generate(
-        [Prompt([HELLO[0]["content"]], begun="It was")], DecodingSettings(mean=True, max_new_tokens=12)
-    )
     messages = [*HELLO, {"role": "assistant", "content": "It was"}]
-    assert texts(create(messages, extra_body={"mean": True})) == [rest.text]
-    assert gathered(create(messages, stream=True, extra_body={"mean": True}))[0][0] == rest.text
+    rest = local.reply(messages, mean=True, max_new_tokens=12)
+    assert texts(create(messages, extra_body={"mean": True})) == [rest]
+    assert gathered(create(messages, stream=True, extra_body={"mean": True}))[0][0] == rest
 
 
-def test_a_system_prompt_that_cannot_fit_is_refused(create):
-    with pytest.raises(openai.BadRequestError, match=r"system prompt has .* tokens"):
-        create([{"role": "system", "content": "word " * 3000}, *HELLO])
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("long", ["system", "user"])
+def test_what_cannot_fit_is_refused_with_its_excess(create, long, stream):
+    messages = [{"role": role, "content": "7" * (3000 if role == long else 1)} for role in ("system", "user")]
+    with pytest.raises(openai.BadRequestError, match=r"too long by 9\d\d tokens") as refused:
+        create(messages, stream=stream)
+    assert refused.value.code == "context_length_exceeded"
+
+
+def test_a_long_persona_takes_room_from_the_reply(create):
+    completion = create(
+        [{"role": "system", "content": "7" * 2000}, *HELLO], max_tokens=300, extra_body={"mean": True}
+    )
+    assert (completion.usage.total_tokens, completion.choices[0].dropped_turns) == (2048, 0)
+
+
+def test_old_turns_are_dropped_and_counted(create, local):
+    turns = ["7" * 1500, "Fine.", "8" * 1500]
+    messages = [{"role": ("user", "assistant")[at % 2], "content": turn} for at, turn in enumerate(turns)]
+    (choice,) = create(messages, temperature=0).choices
+    assert choice.dropped_turns > 0
+    assert choice.message.content == local.reply(turns[choice.dropped_turns :], variety=0, max_new_tokens=12)
+
+
+def test_a_reply_fits_the_response_format(create):
+    fields = {"size": {"$ref": "#/$defs/size"}}
+    schema = {"type": "object", "properties": fields, "required": ["size"], "additionalProperties": False}
+    shape = {"name": "order", "schema": schema | {"$defs": {"size": {"enum": ["S", "L"]}}}}
+    completion = create(n=2, max_tokens=30, response_format={"type": "json_schema", "json_schema": shape})
+    assert all(json.loads(text) in ({"size": "S"}, {"size": "L"}) for text in texts(completion))
+
+
+@pytest.mark.parametrize("fields", [{}, {"temperature": 0}, {"variety": 0.5}, {"paper": True}])
+def test_neutral_values_change_nothing(create, fields):
+    neutral = {
+        "repeat_penalty": 1.0,
+        "top_k": 0,
+        "top_p": 1,
+        "min_p": 0,
+        "presence_penalty": 0,
+        "mean": False,
+    }
+    assert create(seed=1, extra_body=fields | neutral).choices == create(seed=1, extra_body=fields).choices
 
 
 def test_an_unseeded_request_has_a_new_seed_and_reports_it(create):
-    first, second = create(temperature=1), create(temperature=1)
+    first, second = create(temperature=1, user="one"), create(temperature=1, user="another")
     assert texts(first) != texts(second)
     assert texts(create(temperature=1, seed=first.seed)) == texts(first)
 
@@ -153,7 +188,7 @@ def test_stop(create, uncertainty):
 
 def test_uncertainty_and_abstention(create, local, markup):
     (choice,) = create(seed=4, extra_body={"uncertainty": True}).choices
-    (expected,) = local.answers(HELLO[0]["content"], seed=4, max_new_tokens=12)
+    (expected,) = local.answers(HELLO[0]["content"], seed=4, max_new_tokens=12, uncertainty=True)
     assert choice.uncertainty["epistemic"] == pytest.approx(expected.uncertainty.epistemic, rel=1e-3)
     assert 0 < choice.uncertainty["epistemic"] < choice.uncertainty["total"] < math.log(400)
     doubts = [each["doubt"] for each in choice.uncertainty["tokens"]]
@@ -203,20 +238,19 @@ def test_a_full_queue_refuses_until_a_client_leaves(create, server, stream):
     [
         ({"messages": []}, "messages"),
         ({"messages": HELLO * 257}, "messages"),
-        ({"messages": [{"role": "system", "content": "Hi."}]}, "messages"),
-        ({"messages": [{"role": "assistant", "content": "Hi."}]}, "messages"),
-        ({"messages": [{"role": "tool", "content": "1"}]}, "messages[0].role"),
+        ({"messages": [{"role": "assistant", "content": None}]}, "messages"),
+        ({"messages": [{"role": "narrator", "content": "1"}]}, "messages[0].role"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages[0].content"),
         ({"n": 17}, "n"),
         ({"n": True}, "n"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"n": 9, "candidates": 2}, "candidates"),
-        ({"temperature": 3}, "temperature"),
+        ({"temperature": -1}, "temperature"),
         ({"stop": [1]}, "stop[0]"),
         ({"top_logprobs": 2}, "top_logprobs"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"varietty": 1}, "varietty"),
-        ({"variety": 1, "paper": True}, None),
+        ({"mean": True, "noise": 1}, None),
     ],
 )
 def test_a_bad_field_is_named(create, fields, param):
@@ -231,7 +265,7 @@ def test_bodies_and_paths(server):
         assert server.call(CHAT, body)[0] == 400
     assert server.call(CHAT, b" " * 2_000_000)[0] == server.call(CHAT, iter([b" " * 1000] * 300))[0] == 413
     assert server.call(CHAT, b"\xef\xbb\xbf" + good)[0] == 200
-    for content in ("", "\0", "word " * 10_000):
+    for content in ("", "\0"):
         assert (
             server.call(CHAT, {"messages": [{"role": "user", "content": content}], "max_tokens": 1})[0] == 200
         )
@@ -263,7 +297,17 @@ def test_nothing_is_logged(create, server):
 
 def test_a_keyed_server_logs_on_request_and_drains(served_folder, local, tmp_path):
     log = tmp_path / "said.jsonl"
-    flags = ["--api-key", "sesame", "--log-conversations", log, "--fixed-draw", 7, "--max-new-tokens", 12]
+    flags = [
+        "--api-key",
+        "sesame",
+        "--log-conversations",
+        log,
+        "--paper",
+        "--fixed-draw",
+        7,
+        "--max-new-tokens",
+        12,
+    ]
     with Server("serve", served_folder, *flags) as keyed:
         client = openai.OpenAI(base_url=f"{keyed.url}/v1", api_key="sesame", max_retries=0)
         with pytest.raises(openai.AuthenticationError):
@@ -271,7 +315,7 @@ def test_a_keyed_server_logs_on_request_and_drains(served_folder, local, tmp_pat
         assert [keyed.call(path)[0] for path in ("/", "/health", "/metrics")] == [200, 200, 401]
 
         fixed = texts(client.chat.completions.create(model="", messages=HELLO))
-        assert fixed == [local.reply(HELLO[0]["content"], fixed_draw=7, max_new_tokens=12)]
+        assert fixed == [local.reply(HELLO[0]["content"], paper=True, fixed_draw=7, max_new_tokens=12)]
         stream = client.chat.completions.create(
             model="", messages=HELLO, max_tokens=400, stream=True, extra_body={"mean": True}
         )
@@ -286,8 +330,8 @@ def test_a_keyed_server_logs_on_request_and_drains(served_folder, local, tmp_pat
 def test_confidence_comes_with_every_reply_and_can_withhold_it(create, local, markup):
     (expected,) = local.answers(HELLO[0]["content"], seed=4, max_new_tokens=12)
     (choice,) = create(seed=4).choices
-    assert (choice.confidence, choice.calibrated) == (pytest.approx(expected.confidence, abs=0.002), False)
+    assert (choice.confidence, choice.calibrated) == (pytest.approx(expected.confidence, abs=0.002), True)
     assert list(create(seed=4, stream=True))[-1].choices[0].confidence == choice.confidence
-    assert "confidence" not in create(seed=4, extra_body={"confidence": False}).choices[0].model_extra
+    assert create(seed=4, extra_body={"confidence": False}).choices[0].confidence is None
     for least, text in ((choice.confidence, expected.text), (choice.confidence + 0.001, markup)):
         assert texts(create(seed=4, extra_body={"min_confidence": least})) == [text]

@@ -30,6 +30,7 @@ TAVERN_SAMPLERS = {
     "typical_p": 1,
     "tfs": 1,
     "rep_pen": 1,
+    "repeat_penalty": 1,
     "repetition_penalty": 1,
     "repetition_penalty_range": 0,
     "min_tokens": 0,

@@ -5,7 +5,7 @@ import json
 import pytest
 from browsers import small_controls
 from playwright.sync_api import expect
-from servers import CHAT
+from servers import CHAT, Server
 
 from bodeb.serving.markdown import to_html
 
@@ -84,6 +84,27 @@ def script(page, *pieces, **measures):
     page.route(f"**{CHAT}", answer)
 
 
+def finish_with(page, *endings):
+    """Answers with these choices, whole. Greedy's reply is the first."""
+
+    def answer(route):
+        choices = [
+            {"index": at, "delta": {"content": each["text"]}, "finish_reason": "stop", **each}
+            for at, each in enumerate(endings[: route.request.post_data_json["n"]])
+        ]
+        route.fulfill(body=f"data: {json.dumps({'choices': choices})}\n\ndata: [DONE]\n\n")
+
+    page.route(f"**{CHAT}", answer)
+
+
+def describe(page, server, **facts):
+    """Reopens the page on a model with these facts."""
+    (model,) = server.call("/v1/models")[1]["data"]
+    page.route("**/v1/models", lambda route: route.fulfill(json={"data": [model | facts]}))
+    page.reload()
+    expect(page.locator("#name")).to_have_text("tiny-bot")
+
+
 def test_a_chat_by_keyboard(page, sent, server, markup):
     for key in ("Tab", "End", "ArrowLeft", "Shift+Tab"):
         page.keyboard.press(key)
@@ -109,7 +130,7 @@ def test_a_chat_by_keyboard(page, sent, server, markup):
     page.get_by_label("Decline when unsure").check()
     page.click("#toggle")
     page.click("#again")
-    expect(page.locator("#drawn .said")).to_have_text([markup] * 3)
+    expect(page.locator(".card .said")).to_have_text([markup] * 4)
     finish(page)
     page.reload()
     expect(page.locator(".bubble")).to_have_count(3)
@@ -137,13 +158,15 @@ def test_a_draft_and_a_failed_message_outlive_a_reload(page, sent, markup):
     assert page.locator("[name=reply]").nth(1).is_checked()
 
 
-def test_stopping_try_again_keeps_both_sets_of_replies(page, sent):
+@pytest.mark.parametrize("events", [1, 2], ids=["none is whole", "the first is whole"])
+def test_stopping_try_again_returns_to_the_earlier_replies_and_keeps_both(page, sent, events):
     say(page, "Hi.")
     finished = cards(page)
     script(page, (0, "A scrap"))
-    page.evaluate("allowed = 1")
+    page.evaluate(f"allowed = {events}")
     page.click("#again")
     expect(page.locator(".card .said").first).to_have_text("A scrap")
+    expect(page.locator("#drawn [aria-busy=false]")).to_have_count(events - 1)
     page.click("#stop")
     assert cards(page) == finished
     page.get_by_label("Later replies").click()
@@ -209,6 +232,8 @@ def test_a_reply_shows_its_confidence(page, sent, calibrated, shown):
     script(page, (0, "Nine."), confidence=0.618, calibrated=calibrated)
     say(page, "When do you open?")
     expect(page.locator("#drawn").get_by_text(shown, exact=True)).to_have_count(1)
+    expect(page.locator("#remarks")).to_contain_text("the chance that a reply is right")
+    assert ("not calibrated" in page.inner_text("#remarks")) != calibrated
     say(page, "Thanks.")
     expect(page.locator("#history .facts")).to_contain_text(f"{shown} · ")
 
@@ -280,3 +305,122 @@ def test_any_reply_can_be_repeated_from_what_is_shown(page, sent, server):
     expect(page.locator("#repeat")).to_contain_text("choice 2")
     repeated = server.call(CHAT, json.loads(page.text_content("#repeat pre")))[1]
     assert repeated["choices"][2]["message"]["content"] == second[2]
+
+
+def test_a_saved_tab_cannot_switch_off_the_operators_threshold_for_any_card(page, engine):
+    saved = {
+        "count": "3",
+        "greedy": True,
+        "shade": True,
+        "abstain": False,
+        "persona": "",
+        "seed": "",
+        "variety": 0.5,
+    }
+    page.add_init_script(f"sessionStorage.setItem('settings', '{json.dumps(saved)}')")
+    with Server("serve", engine.url, "--min-confidence", 0.99, "--fallback", "Ask us.") as strict:
+        page.goto(strict.url)
+        expect(page.locator("#name")).to_have_text("tiny")
+        say(page, "Who built the Eiffel Tower?")
+    assert page.locator(".card .said:visible").all_text_contents() == ["Ask us."] * 2
+    expect(page.locator(".card .note:visible")).to_contain_text(
+        ["% (uncalibrated), under the threshold of 99%"] * 2
+    )
+    page.click("#toggle")
+    expect(page.get_by_label("Decline when unsure")).to_be_hidden()
+
+
+def test_a_figure_just_under_the_threshold_is_not_rounded_up_to_it(page, sent):
+    finish_with(page, *[{"text": "Ask us.", "abstained": True, "confidence": 0.497, "threshold": 0.5}] * 3)
+    say(page, "Who built it?")
+    expect(page.locator(".card .note").first).to_contain_text(
+        "49% (uncalibrated), under the threshold of 50%"
+    )
+
+
+def test_a_declined_continuation_adds_nothing_to_the_reply(page, sent):
+    finish_with(page, *[{"text": "It was", "finish_reason": "length"}] * 3)
+    say(page, "Who built it?")
+    finish_with(page, {"text": "Ask us.", "abstained": True})
+    page.get_by_role("button", name="Continue").first.click()
+    expect(page.locator(".card").first).to_contain_text("The rest was declined")
+    assert cards(page)[0] == "It was"
+
+
+def test_a_remote_engine_is_asked_for_no_uncertainty_and_says_why_it_has_no_confidence(page, front, engine):
+    engine.has_logprobs = False
+    page.goto(front.url)
+    expect(page.locator("#name")).to_have_text("tiny")
+    say(page, "Write a line about rain.")
+    assert page.inner_text("#remarks") == "No confidence: vLLM gave no token probabilities"
+    assert len(set(cards(page))) == 4 and "Confidence" not in page.inner_text("#drawn")
+
+
+def test_a_question_with_one_answer_has_one_card(page, front, engine):
+    engine.say = lambda _: "Lima."
+    page.goto(front.url)
+    expect(page.locator("#name")).to_have_text("tiny")
+    say(page, "What is the capital of Peru?")
+    assert page.locator("#drawn .said:visible").all_text_contents() == ["Lima."]
+    assert "Repeats are shown once: the model has no other answer" in page.inner_text("#remarks")
+
+
+@pytest.mark.parametrize(
+    ("repeats", "shown"), [("011", ["A"]), ("111", ["A"]), ("100", ["B", "C"]), ("000", ["A", "B", "C"])]
+)
+def test_a_repeat_is_shown_once_with_the_reason(page, sent, repeats, shown):
+    finish_with(page, *({"text": text, "repeat": at == "1"} for text, at in zip("ABC", repeats, strict=True)))
+    say(page, "Well?")
+    assert page.locator("#drawn .said:visible").all_text_contents() == shown
+    assert ("no other answer" in page.inner_text("#remarks")) == ("1" in repeats)
+    say(page, "And?")
+    assert sent[-1]["messages"][1]["content"] == shown[0]
+
+
+def test_turns_left_out_by_the_page_and_by_the_server_are_counted(page, sent, server):
+    describe(page, server, limits={"n": 4, "messages": 2, "body_bytes": 9999})
+    for message, dropped, remark in [
+        ("One.", 0, ""),
+        ("Two.", 1, "The model did not see the 3 oldest turns"),
+    ]:
+        finish_with(page, *[{"text": "Yes.", "dropped_turns": dropped}] * 3)
+        say(page, message)
+        assert page.inner_text("#remarks").partition(":")[0] == remark
+
+
+def test_a_message_too_long_for_the_window_returns_to_the_box(page, sent):
+    say(page, story := "7" * 3000)
+    expect(page.locator("#problem")).to_contain_text("too long by 9")
+    assert (page.input_value("#message"), page.locator(".bubble").count()) == (story, 0)
+
+
+@pytest.mark.parametrize("text", ["So:\n```py\nx = 1", "So:\n```py\nx = 1\n``", "So: ```py\nx = 1"])
+def test_a_code_fence_is_rendered_after_stop(page, sent, text):
+    script(page, (0, text))
+    page.unroute("**/markdown")
+    page.evaluate("allowed = 1")
+    begin(page, "Hi.")
+    expect(page.locator("#drawn")).to_contain_text("x = 1")
+    page.click("#stop")
+    expect(page.locator("#drawn pre")).to_have_text("x = 1")
+
+
+@pytest.mark.parametrize("when", ["opening", "sending"])
+def test_the_banner_goes_when_the_server_is_back(page, sent, when):
+    page.clock.install()
+    page.route("**/v1/**", lambda route: route.abort())
+    page.reload() if when == "opening" else say(page, "Hi.")
+    expect(page.locator("#problem")).to_have_text("The server cannot be reached.")
+    page.unroute("**/v1/**")
+    page.clock.fast_forward(2000)
+    expect(page.locator("#problem")).to_be_hidden()
+    expect(page.locator("#name")).to_have_text("tiny-bot")
+
+
+def test_a_reload_in_mid_reply_is_no_error(page, front, engine):
+    engine.say, engine.holds_at = lambda _: "Well then", lambda _: 1
+    page.goto(front.url)
+    begin(page, "Hi.")
+    expect(page.locator("#drawn")).to_contain_text("Well")
+    page.reload()
+    expect(page.locator(".card .note").first).to_have_text("Stopped")

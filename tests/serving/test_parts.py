@@ -2,30 +2,43 @@
 
 import asyncio
 import sys
+import time
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bodeb
-from bodeb.engine.settings import DecodingSettings
-from bodeb.replying.messages import Generated, Token
+from bodeb.engines.protocol import Generated, Token
+from bodeb.engines.settings import LoadingSettings
+from bodeb.engines.stops import apply_stops
 from bodeb.replying.model import replier_of
-from bodeb.replying.stops import apply_stops
-from bodeb.serving.chat.bodies import ChatRequest
-from bodeb.serving.chat.metrics import Metrics
-from bodeb.serving.chat.request import read_request
-from bodeb.serving.chat.worker import ChatJob, Worker
+from bodeb.replying.replier import load_replier
+from bodeb.replying.settings import DecodingSettings
+from bodeb.serving import memory
+from bodeb.serving.bodies import ChatRequest
 from bodeb.serving.extra import require_serve_extra
 from bodeb.serving.listening import listen
+from bodeb.serving.metrics import Metrics
+from bodeb.serving.request import read_request
 from bodeb.serving.settings import AccessSettings, Limits
+from bodeb.serving.worker import ChatJob, Worker
 from bodeb.support.errors import BodebError
 
 
-def order(content="Hi.", flags=None, **fields):
-    request = ChatRequest(messages=[{"role": "user", "content": content}], **fields)
-    (prompt,), decoding = read_request(request, DecodingSettings(**flags or {}), Limits())
-    return prompt, decoding
+@pytest.fixture(scope="module")
+def model(base):
+    return bodeb.load(base("gpt2"))
+
+
+@pytest.fixture
+def order(model):
+    def read(content="Hi.", flags=None, key="", **fields):
+        request = ChatRequest(messages=[{"role": "user", "content": content}], **fields)
+        found = read_request(request, key, replier_of(model), DecodingSettings(**flags or {}), Limits())
+        return found.prompts[0], found.settings
+
+    return read
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
@@ -59,37 +72,66 @@ def test_stopping_a_stream_is_stopping_at_the_first_letter_that_ends_a_stop(piec
             {"temperature": 0.7},
             {"mean": True, "max_new_tokens": 9, "temperature": 0.7},
         ),
-        ({"variety": 0.8}, {"temperature": 1}, {"variety": 0.8}),
-        ({}, {"temperature": 0.7, "top_k": 40}, {"variety": 0.45, "top_k": 40}),
-        ({}, {"temperature": 2, "top_k": -1}, {"variety": 1, "top_k": 0}),
-        ({"top_k": 5}, {"temperature": 0, "top_p": 0.9}, {"variety": 0}),
-        ({}, {"temperature": 0, "variety": 0.3}, {"variety": 0.3}),
-        ({}, {"contrast": 0.1, "candidates": 2}, {"variety": 0.5, "contrast": 0.1, "candidates": 2}),
-        ({}, {"temperature": 0.7, "paper": True}, {"temperature": 0.7, "paper": True}),
+        ({"variety": 0.8}, {"temperature": 1}, {"variety": 0.8, "temperature": 1}),
+        ({"variety": 0.8}, {"paper": True}, {"paper": True}),
         ({"temperature": 0.8}, {"top_p": 0.9}, {"temperature": 0.8, "top_p": 0.9}),
         ({"fixed_draw": 1}, {"temperature": 0}, {"fixed_draw": 1, "temperature": 0}),
         ({}, {"max_tokens": 10**30}, {"max_new_tokens": 4096}),
         ({}, {"max_tokens": -1, "max_new_tokens": 3}, {"max_new_tokens": 3}),
         ({"variety": 0.8}, {"top_p": 1.0}, {"variety": 0.8, "top_p": 1.0}),
-        ({"mean": True, "top_k": 5}, {"variety": 0.2}, {"variety": 0.2}),
+        ({"mean": True, "top_k": 5}, {"paper": True}, {"paper": True, "top_k": 5}),
         ({"noise": 2.0, "fixed_draw": 1}, {"mean": True}, {"mean": True}),
     ],
 )
-def test_a_request_overrules_only_the_flags_that_it_contradicts(flags, fields, expected):
+def test_a_request_overrules_only_the_flags_that_it_contradicts(order, flags, fields, expected):
     assert order(flags={"seed": 4, **flags}, **fields)[1] == DecodingSettings(seed=4, **expected)
 
 
-def test_the_worker_outlives_a_refusal_and_a_failure_and_can_give_up(base, monkeypatch):
-    model = bodeb.load(base("gpt2"))
+def test_a_prompt_is_read_afresh_for_another_key_or_salt(base, order, monkeypatch):
+    replier, read = load_replier(base("gpt2"), LoadingSettings(), serving=True), []
+    network = replier.engine.scheduler.runner.network
+    run = network.run
+    monkeypatch.setattr(network, "run", lambda ids, *rest: read.append(len(ids)) or run(ids, *rest))
+
+    def tokens_read(message="7" * 90, **who):
+        read.clear()
+        prompt, decoding = order(message, max_tokens=1, temperature=0, **who)
+        list(replier.generate([prompt], decoding))
+        return sum(read)
+
+    tenants = [{}, {"key": "a"}, {"key": "b"}, {"key": "a", "cache_salt": "b"}, {"cache_salt": "a"}]
+    assert [tokens_read(**who) > 90 for who in tenants * 2] == [True] * 5 + [False] * 5
+    replier.card = replier.card.model_copy(update={"system": "8" * 90})  # the operator's, which all share
+    assert [tokens_read("Hi.", key=key) > 90 for key in "ab"] == [True, False]
+
+
+def test_what_is_remembered_for_regenerate_is_bounded_and_expires():
+    said = memory.Memory()
+    for number in range(100):
+        said.note(-1, [Generated(f"Reply {number}", "stop")])
+    assert said.shown(-1) == tuple(f"Reply {number}" for number in range(68, 100))
+    for conversation in range(3000):
+        said.note(conversation, [Generated("a" * 9000, "stop")])
+    assert sum(len(text) for conversation in range(3000) for text in said.shown(conversation)) < 4_000_000
+    assert said.shown(2999) and not said.shown(-1)
+    said._said.expire(time.monotonic() + 601)
+    assert not said.shown(2999)
+
+
+def test_the_worker_outlives_a_refusal_and_a_failure_and_can_give_up(model, order, monkeypatch):
     replier = replier_of(model)
-    run, fatal = replier.scheduler.runner.network.run, replier.renderer.encode("~")[0]
-    monkeypatch.setattr(
-        replier.scheduler.runner.network, "run", lambda ids, *rest: 1 / 0 if fatal in ids else run(ids, *rest)
-    )
+    network, fatal = replier.engine.scheduler.runner.network, replier.engine.renderer.encode("~")[0]
+    run = network.run
+    monkeypatch.setattr(network, "run", lambda ids, *rest: 1 / 0 if fatal in ids else run(ids, *rest))
 
     async def outcomes():
         worker = Worker(replier, 10, Metrics())
-        asked = [order(abstain=True), order("~"), order("Good.", max_tokens=1), order("Slow.", max_tokens=60)]
+        asked = [
+            order(abstain=True),
+            order("~"),
+            order("Good.", max_tokens=1, seed=0),
+            order("Slow.", max_tokens=60),
+        ]
         jobs = [ChatJob(*each) for each in asked]
         for job in jobs:
             worker.admit(job)
@@ -106,13 +148,13 @@ def test_listening(monkeypatch):
     with pytest.raises(BodebError, match="--no-auth"):
         listen(AccessSettings(host="0.0.0.0", port=0))
     with pytest.raises(BodebError, match="empty"):
-        listen(AccessSettings(api_key="", port=0))
-    monkeypatch.setenv("BODEB_API_KEY", "sesame")
+        listen(AccessSettings(api_key=[""], port=0))
+    monkeypatch.setenv("BODEB_API_KEY", "sesame barley")
     waived = listen(AccessSettings(auth=False, port=0))
     keyed = listen(AccessSettings(port=0))
     with waived.socket, keyed.socket, pytest.raises(BodebError, match="in use"):
         listen(AccessSettings(port=keyed.socket.getsockname()[1]))
-    assert (keyed.key, waived.key, waived.local_only) == ("sesame", None, False)
+    assert (keyed.keys, waived.keys, waived.local_only) == (("sesame", "barley"), (), False)
 
 
 def test_a_missing_extra_is_named(monkeypatch):

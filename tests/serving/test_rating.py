@@ -2,6 +2,7 @@ import csv
 import http.client
 import json
 import random
+import re
 import shutil
 import signal
 import sqlite3
@@ -18,12 +19,13 @@ from servers import Server
 from statsmodels.stats import inter_rater
 
 from bodeb.cli.main import main
+from bodeb.rating.agreement import fleiss_kappa
+from bodeb.rating.blinding import alike
+from bodeb.rating.plan import CRITERIA, VERDICTS, make_plan
+from bodeb.rating.settings import SampleSettings
+from bodeb.rating.store import RatingStore
 from bodeb.scoring.replies import read_replies
 from bodeb.scoring.reply import Reply
-from bodeb.serving.rating.agreement import fleiss_kappa
-from bodeb.serving.rating.plan import CRITERIA, VERDICTS, make_plan
-from bodeb.serving.rating.store import RatingStore
-from bodeb.serving.settings import SampleSettings
 
 
 def plan_of(files, **settings):
@@ -60,6 +62,41 @@ def test_the_sample_is_seeded_and_sides_are_balanced(systems):
         assert sorted(pair for pair, _ in plan.showings(rater)) == list(range(12))
         first = sorted(plan.pairs[pair].opponent for pair, swapped in plan.showings(rater) if swapped)
         assert first == ["plain"] * 3 + ["third"] * 3
+
+
+HABITS = {
+    "split at every mark": lambda text: " ".join(re.findall(r"\w+|\S", text)),
+    "Treebank": lambda text: re.sub(r"(n't|'s|'ll|[,.?!](?!\w))", r" \1", text),
+    "lower case": str.lower,
+    "capitals": str.upper,
+    "typographic": lambda text: re.sub('"(.*?)"', r"“\1”", text).replace("'", "’").replace("...", "…"),
+    "wide spaces": lambda text: f" {text}\n".replace(" ", " \xa0"),
+    "glued sentences": lambda text: re.sub(r"(?<=[a-z][.?]) (?=[A-Z])", "", text),
+    "no last stop": lambda text: re.sub(r"(?<=\w)[.。]$", "", text),
+    "end mark": lambda text: f"{text} </s>",
+    "spaced ideographs": lambda text: re.sub("([一-鿿])", r"\1 ", text).replace("，", ","),
+}
+PROSE = [
+    "I don't know. It's a well-known place, isn't it?",
+    'She said "wait..." and paid $1,250.75 (or 3.5%) at 9:30 a.m. in Paris.',
+    "Mail ana@example.com, or see https://example.com/a-b. We'll answer.",
+    "The dogs' bowls are rock'n'roll — l'été, naïve.",
+    "Two things:\n\n1. Tea\n2. Milk.",
+    "你好，我不知道。",
+]
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_no_habit_of_typography_tells_two_replies_apart(habit):
+    for text in PROSE:
+        ours, theirs = alike(HABITS[habit](text), text)
+        assert ours == theirs
+        assert re.findall(r"[^\W_]", ours.lower()) == re.findall(r"[^\W_]", text.lower())
+
+
+def test_replies_with_no_such_habit_are_shown_as_written():
+    replies = ["See https://example.com/a-b.", "Try:\n```\nif x:\n    run('a-b')\n```"]
+    assert alike(*replies) == replies
 
 
 @pytest.mark.parametrize(
@@ -118,6 +155,7 @@ def test_the_summary_and_its_files(systems, tmp_path, capsys):
             assert result[f"{verdict}_percent"] == float(line[f"{verdict}_percent"]) == share
         if result["criterion"] == "fluency":
             assert (result["kappa"], line["kappa"], result["p_value"]) == (None, "", pytest.approx(2 / 2**12))
+            assert result["p_holm"] == pytest.approx(6 * 2 / 2**12)
         else:
             assert result["kappa"] == pytest.approx(
                 inter_rater.fleiss_kappa(inter_rater.aggregate_raters(verdicts)[0])
@@ -139,7 +177,7 @@ def test_mistakes_are_explained_and_harm_nothing(systems, tmp_path, capsys, monk
         "a.jsonl b.jsonl --db other.db": "not a file of bodeb's ratings",
         "--db missing.sqlite --summary": "no ratings here",
         "--limit 3": "Leave out their flags",
-        "--out ratings.sqlite": "another name",
+        "--out ratings.sqlite": "one of the files being read",
     }.items():
         with pytest.raises(SystemExit):
             main(["rate", *command.split(), "--port", "0"])
@@ -148,7 +186,7 @@ def test_mistakes_are_explained_and_harm_nothing(systems, tmp_path, capsys, monk
 
 
 def test_rating_needs_no_torch():
-    code = "import sys, bodeb.cli.rate, bodeb.serving.rating.app, bodeb.cli.serve; sys.exit('torch' in sys.modules)"
+    code = "import sys, bodeb.cli.rate, bodeb.rating.app, bodeb.cli.serve; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -15,11 +15,12 @@ from unittest.mock import patch
 import tiny
 
 import bodeb
+from bodeb.rating.plan import CRITERIA, Showing, make_plan
+from bodeb.rating.settings import SampleSettings
+from bodeb.rating.store import RatingStore
+from bodeb.scoring import paraphrase
 from bodeb.scoring.metrics import coherence
 from bodeb.scoring.replies import read_replies
-from bodeb.serving.rating.plan import CRITERIA, Showing, make_plan
-from bodeb.serving.rating.store import RatingStore
-from bodeb.serving.settings import SampleSettings
 from bodeb.training.trainer import Trainer
 
 SHORT = {"max_steps": 3, "validate_every": 1, "device": "cpu"}
@@ -30,8 +31,20 @@ RECIPE = """corpora.chats = "chats"
 metrics = ["dist1", "nasl"]
 generate = { max_new_tokens = 5 }
 systems.plain.train = { base = "base", method = "finetune", max_steps = 1 }
-systems.warm = { like = "plain", generate.temperature = 1.0 }
+systems.warm = { like = "plain", generate = { mean = true, temperature = 1.0 } }
 """
+
+
+def write_a_fitted_model():
+    """With a threshold for an accuracy. Every other question's answer is what the model says to it."""
+    model, lines = bodeb.load(bodeb.convert("base", "fitted", alpha=0.4)), []
+    for number in range(30):
+        question = f"What is in box {number}?"
+        answer = model.reply(question, max_new_tokens=3) if number % 2 else "nothing at all"
+        lines.append(json.dumps({"question": question, "answers": [answer]}) + "\n")
+    Path("questions.jsonl").write_text("".join(lines))
+    bodeb.calibrate("fitted", "questions.jsonl", accuracy=0.5, max_new_tokens=3)
+    Path("fitted/confidence.svg").unlink()
 
 
 def write_models():
@@ -44,9 +57,13 @@ def write_models():
             "YES_NO_MODEL": str(tiny.save_scorer(Path(scratch, "b"), ())),
             "ENCODER": str(tiny.save_scorer(Path(scratch, "c"), tiny.NLI_LABELS)),
         }
-        with patch.multiple(coherence, **judges):
+        with (
+            patch.multiple(coherence, **judges),
+            patch.multiple(paraphrase, ENCODER=judges["ENCODER"], CLASSIFIER=judges["ENCODER"]),
+        ):
             bodeb.calibrate("calibrated", "chats", limit=6, trials=2, max_new_tokens=5)
     Path("calibrated/calibration.svg").unlink()
+    write_a_fitted_model()
     update = Trainer.update
 
     def fail_at_the_third(self, sequences, stage):
@@ -68,6 +85,10 @@ def write_everything():
     write_models()
     bodeb.generate("trained", "chats", "varied.jsonl", max_new_tokens=5, uncertainty=True)
     bodeb.generate("trained", "chats", "greedy.jsonl", max_new_tokens=5, mean=True)
+    bodeb.generate("trained", "chats", "paper.jsonl", max_new_tokens=5, paper=True, draws=2)
+    Path("private").mkdir()
+    Path("private/test.tsv").write_text("".join(f"Write to {name}@example.org.\tI will.\n" for name in "abc"))
+    bodeb.generate("trained", "private", "private.jsonl", max_new_tokens=5, mean=True)
     plan = make_plan(
         {name: read_replies(f"{name}.jsonl") for name in ("varied", "greedy")}, SampleSettings(limit=2)
     )

@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import tiny
@@ -16,6 +17,7 @@ from bodeb.models.methods import METHODS
 from bodeb.studies import study
 from bodeb.studies.plan import make_plans
 from bodeb.studies.recipe_files import bundled
+from bodeb.studies.workspace import Workspace
 
 CORPORA = ("dailydialog", "empatheticdialogues", "movies", "ubuntu")
 
@@ -40,9 +42,7 @@ def out(tmp_path_factory):
 def test_every_recipe_passes_at_smoke_scale(recipe, out, capsys, monkeypatch):
     monkeypatch.setattr("bodeb.scoring.significance.HALF_SAMPLES", 10)
     if recipe not in ("bodeb-alpha", "gpt2-top-k", "gpt2-entropy"):  # these have every kind of plot
-        monkeypatch.setattr(
-            "matplotlib.figure.Figure.savefig", lambda _, path, **__: path.write_text("<svg/>")
-        )
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write("<svg/>"))
     main(["study", recipe, "--scale", "smoke", "--out", str(out)])
     folder = out / "results" / f"{recipe}-smoke"
     assert str(folder / "results.md") in capsys.readouterr().out
@@ -73,7 +73,9 @@ def test_a_published_figure_stands_beside_ours_with_its_label(out):
 
 
 def plans(scale, sample):
-    return make_plans(list(bundled().values()), scale, dict.fromkeys(CORPORA, sample), {})
+    return make_plans(
+        list(bundled().values()), scale, dict.fromkeys(CORPORA, sample), {}, Workspace(Path("unused"))
+    )
 
 
 def test_the_paper_scale_runs_every_method_and_every_published_row(sample):
@@ -82,6 +84,14 @@ def test_the_paper_scale_runs_every_method_and_every_published_row(sample):
     for plan in found:
         for corpus, rows in plan.recipe.published.items():
             assert rows.keys() <= plan.cells[corpus].keys()
+
+
+@pytest.mark.parametrize("scale", ["smoke", "cpu", "paper"])
+def test_every_bundled_system_decodes_as_its_paper_does(sample, scale):
+    """Without `paper`, a temperature or a top-k would only adjust the varied decoder."""
+    replying = [job.latest("generate").flags for plan in plans(scale, sample) for job in plan.last_jobs()]
+    assert all(flags["paper"] and "variety" not in flags for flags in replying)
+    assert any("temperature" in flags for flags in replying)
 
 
 def test_at_cpu_scale_the_systems_that_a_claim_compares_get_one_schedule(sample):

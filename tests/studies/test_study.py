@@ -5,6 +5,7 @@ import shutil
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 import forks
 import pytest
@@ -77,7 +78,7 @@ def test_a_row_is_what_the_commands_give_and_each_model_is_trained_once(home, fi
         home / "chats", tmp_path / "m", base=str(home / "base"), method="finetune", **settings
     )
     replies = bodeb.generate(
-        model, home / "chats", tmp_path / "r", limit=20, max_new_tokens=6, temperature=0.5
+        model, home / "chats", tmp_path / "r.jsonl", limit=20, max_new_tokens=6, temperature=0.5, paper=True
     )
     row = first.results["first"]["tables"]["chats"]["systems"]["temperature=0.5"]["metrics"]
     assert {name: cell["value"] for name, cell in row.items()} == bodeb.evaluate(replies, list(row)).metrics
@@ -195,6 +196,14 @@ def test_a_folder_stands_in_for_a_system_and_for_those_that_share_its_model(vari
     assert "A model folder stands in for the recipe's own in: plain, temperature=0.5, temperature=1." in notes
 
 
+def test_a_context_that_one_row_cannot_fit_is_left_out_of_the_table(variant, out):
+    narrow = 'systems.narrow = { like = "plain", generate.context_limit = 26 }'
+    done = study(variant(f'only_systems = ["plain", "narrow"]\n{narrow}'), out)
+    table, answered = done.results["variant"]["tables"]["chats"], len(replies_of(done, out, "narrow"))
+    assert 0 < table["contexts"] == answered < 20
+    assert any(f"Only the {answered} contexts" in note for note in table["notes"])
+
+
 def test_a_converted_system_keeps_its_stand_in_when_its_base_has_one_too(variant, home, first, trained):
     recipe = variant('only_systems = ["noisy"]\nsystems.noisy = { like = "plain", convert = {} }')
     models = {"noisy": trained("gpt2"), "plain": home / "base"}
@@ -217,6 +226,49 @@ def test_the_table_without_leaks_has_the_same_replies_less_the_leaked(variant, h
         table["systems"]["plain"]["metrics"]["dist2"]["value"]
         == bodeb.evaluate(fresh, ["dist2"]).metrics["dist2"]
     )
+
+
+def test_leaks_are_left_out_for_every_row_alike(variant, home, out, tmp_path):
+    seen = tiny.dialogues("test")[:8]
+    model = bodeb.train(
+        {"train": seen, "validation": tiny.dialogues()[:2]},
+        tmp_path / "m",
+        base=str(home / "base"),
+        max_steps=1,
+    )
+    done = study(variant(f"only_systems = ['plain', 'mine']\nsystems.mine.model = '{model}'"), out)
+    plain, mine = ([each["reference"] for each in replies_of(done, out, row)] for row in ("plain", "mine"))
+    assert plain == mine
+    assert not set(plain) & {turn for turns in seen for turn in turns}
+
+
+@pytest.mark.parametrize(("deleted", "to_write"), [(0, 0), (1, 2)])
+def test_a_table_that_an_earlier_decoder_began_is_whole_or_written_again(deleted, to_write, tmp_path):
+    stored = shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1", tmp_path / "stored")
+    for replies in list(stored.glob("study/work/*.jsonl"))[:deleted]:
+        replies.unlink()
+    assert pending(study(stored / "recipe.toml", stored / "study", dry_run=True))["generate"] == to_write
+
+
+def test_a_study_begun_on_the_earlier_default_base_keeps_it(sample, tmp_path):
+    def keys(train):
+        (recipe := tmp_path / "recipe.toml").write_text(
+            f"corpora.chats = '{sample}'\nsystems.a.train = {train}"
+        )
+        return [job["key"] for job in study(recipe, tmp_path, dry_run=True).work]
+
+    on_gpt2 = keys("{ base = 'openai-community/gpt2' }")
+    assert keys("{}") != on_gpt2
+    (tmp_path / "work" / on_gpt2[0]).mkdir(parents=True)
+    assert keys("{}") == on_gpt2
+
+
+def test_a_file_of_the_users_is_not_replaced_by_results(variant, out):
+    (mine := out / "results" / "variant" / "results.md").parent.mkdir()
+    mine.write_text("My notes.")
+    with pytest.raises(bodeb.BodebError, match="did not write this file"):
+        study(variant(""), out)
+    assert mine.read_text() == "My notes."
 
 
 def test_seeds_are_trained_apart_and_averaged(variant, out):

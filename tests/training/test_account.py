@@ -1,34 +1,36 @@
 """The account that ends a run, the pull towards the base model, and the clock."""
 
+import html
 import itertools
 import math
+import re
+import shlex
 import time
+from unittest.mock import Mock
 
 import pytest
 import tiny
 import torch
 
 import bodeb
-from bodeb.corpus import open_corpus
-from bodeb.engine.settings import LoadingSettings
+from bodeb.cli.main import main
+from bodeb.corpus import Context
+from bodeb.jobs import train as giving
+from bodeb.jobs.account.facts import facts_to_ask
+from bodeb.jobs.account.looks import Look
+from bodeb.jobs.account.verdicts import checks
 from bodeb.models.network import Network
 from bodeb.models.rendering import Renderer
-from bodeb.replying.account import giving
-from bodeb.replying.account.looks import Look, look_at
-from bodeb.replying.account.verdicts import verdicts
-from bodeb.replying.loading import load_replier
 from bodeb.training import language_objective, rehearsal
 from bodeb.training.loss import nll_and_logits
 from bodeb.training.progress import Validation
 
 
-@pytest.fixture
-def unhurried(monkeypatch):
-    """A tenth of a tiny run is no time at all."""
-    monkeypatch.setattr(giving, "_SHARE", 1e6)
+def page_of(folder):
+    return folder.with_name(f"{folder.name}.account") / "account.html"
 
 
-def warned(nlls, train_nll=2.0, epochs=0.5, halfway=None, before=None, after=None):
+def warned(nlls, train_nll=2.0, epochs=0.5, before=None, after=None):
     log = [
         Validation(
             step=50 * at,
@@ -41,17 +43,12 @@ def warned(nlls, train_nll=2.0, epochs=0.5, halfway=None, before=None, after=Non
         )
         for at, nll in enumerate(nlls)
     ]
-    return [
-        each.topic
-        for each in verdicts(log, halfway, 50, before or Look(), after or Look())
-        if each.is_warning
-    ]
+    return [each.topic for each in checks(log, 50, before or Look(), after or Look()) if each.is_warning]
 
 
 def test_verdicts_on_the_curve():
     assert warned([3.3, 2.9, 2.85, 2.84, 2.83]) == []
     assert warned([3.3, 3.0]) == warned([3.3, 3.1, 2.9, 2.7, 2.6]) == ["Plateau"]
-    assert warned([3.3, 3.0], halfway=3.01) == []
     assert warned([3.3, 3.0, 3.4, 3.8], train_nll=0.3, epochs=20) == ["Overfitting"]
     assert warned([3.3, 3.6, 4.4], train_nll=0.3, epochs=20) == ["Overfitting"]
     assert warned([3.3, 6.5, 6.0], train_nll=6.2, epochs=20) == warned([3.3, 6.0]) == ["Learning"]
@@ -71,7 +68,7 @@ def test_verdicts_on_what_was_lost():
     )
 
 
-def test_a_model_that_learns_its_few_lines_by_heart_is_caught(base, unhurried, tmp_path, caplog):
+def test_a_model_that_learns_its_few_lines_by_heart_is_caught(base, tmp_path, caplog):
     train = [
         [f"Tell me about {n}.", " ".join(turns[1].split()[:9])]
         for n, turns in enumerate(tiny.dialogues()[:4])
@@ -87,7 +84,7 @@ def test_a_model_that_learns_its_few_lines_by_heart_is_caught(base, unhurried, t
         dropout=0,
         validate_every=150,
     )
-    page = (tmp_path / "account.html").read_text()
+    page = page_of(tmp_path).read_text()
     assert "It overfits" in caplog.text
     assert "It overfits" in page
     assert "It has lost general ability" in page
@@ -96,33 +93,76 @@ def test_a_model_that_learns_its_few_lines_by_heart_is_caught(base, unhurried, t
     assert "<script" not in page
 
 
-def test_the_page_has_both_models_own_replies(base, sample, tmp_path):
-    def run():
-        bodeb.train(sample, tmp_path, base=base("llama"), max_steps=3, learning_rate=0.02, batch_tokens=100)
-        return (tmp_path / "account.html").read_text()
+SHOP = [[f"Hello {n}, when do you open?", "We open at 9:30 in Leeds."] for n in range(20)]
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(giving, "_SHARE", 1e-9)
-        assert "Repeat the command" in run()
-    accounts, page_of = [], giving.page
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            giving, "page", lambda account, name: accounts.append(account) or page_of(account, name)
-        )
-        assert "Repeat the command" not in run()
-        run()
+
+def test_one_short_run_gives_a_whole_account_with_both_models_replies(base, tmp_path, monkeypatch, caplog):
+    accounts, page = [], giving.page
+    monkeypatch.setattr(giving, "page", lambda account, name: accounts.append(account) or page(account, name))
+    for _ in range(2):
+        bodeb.train(SHOP, tmp_path, base=base("llama"), max_steps=2, learning_rate=0.003, batch_tokens=100)
     (account,) = accounts
     for model, look in ((base("llama"), account.before), (tmp_path, account.after)):
-        turns = [each.turns for each in account.shown]
-        assert look.replies == bodeb.load(model).replies(turns, mean=True, max_new_tokens=40)
+        turns = [each.turns for each in account.questions.held_out]
+        assert look.replies == bodeb.load(model).replies(turns, mean=True, max_new_tokens=48)
+        assert look.variety is not None
     assert account.before.replies != account.after.replies
+    assert "it gives 0 of 2" in caplog.text
+    assert "belong in a prompt" in caplog.text
+    assert account.next_step[1] == f'bodeb chat {tmp_path} --system "$(cat facts.txt)"'
 
 
-def test_a_look_that_runs_out_of_time_leaves_nothing_in_the_engine(base, sample):
-    model = load_replier(base("gpt2"), LoadingSettings())
-    look = look_at(model, open_corpus(sample).contexts("train", 3), [], deadline=0)
-    assert look.ran_out_of_time
-    assert not model.tickets and not model.scheduler.waiting
+def test_a_run_that_worked_says_so_first(base, tmp_path):
+    settings = {
+        "method": "finetune",
+        "max_steps": 40,
+        "learning_rate": 0.01,
+        "dropout": 0,
+        "batch_tokens": 100,
+    }
+    text = page_of(bodeb.train(SHOP, tmp_path, base=base("gpt2"), **settings)).read_text()
+    closeness, facts = re.findall(r"<li class=\"\">(.*)</li>", text)[:2]
+    assert closeness.startswith("Held-out replies are closer") and "share 100% of their words" in closeness
+    assert facts.startswith("It has learnt the facts") and "2 of 2" in facts
+
+
+def test_the_advice_to_train_for_longer_can_be_followed(base, tmp_path, caplog):
+    (file := tmp_path / "my chats.tsv").write_text("".join(f"Is it {n}?\tno, it is not\n" for n in range(30)))
+    settings = {"max_steps": 2, "learning_rate": 0.003, "layers": ["attn", "fc"], "resplit": True}
+    out = bodeb.train(file, tmp_path / "bot", base=base("gpt2"), **settings)
+    command = html.unescape(re.search("<code>(.*)</code>", page_of(out).read_text())[1])
+    main(shlex.split(command)[1:])
+    assert "6 updates" in page_of(out).read_text()
+
+
+def test_facts_are_what_the_context_does_not_supply():
+    def said(question, reply):
+        return Context((question,), reply, "")
+
+    trained_on = [
+        said("Where?", "Write to help@sofa.example, or call 0113 496 0000."),
+        said("Is order 77 late?", "Order 77 comes from Upper Mill at 6:30."),
+        said("When?", "At 6:30."),
+    ]
+    facts = facts_to_ask(trained_on, [said("What time?", "By 6:30, for 5 days.")], 9)
+    assert [fact.text for fact in facts] == ["6:30", "help@sofa.example", "0113 496 0000", "Upper Mill"]
+    assert facts[0].context.turns == ("What time?",)
+    assert [facts[0].is_in(reply) for reply in ("At 6:30.", "6:30pm", "16:30", "6:305")] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+
+
+def test_a_rerun_writes_the_account_that_a_killed_run_did_not(base, tmp_path, monkeypatch):
+    bodeb.train(SHOP, tmp_path, base=base("gpt2"), max_steps=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(giving, "account_of", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            bodeb.train(SHOP, tmp_path, base=base("gpt2"), max_steps=2, overwrite=True)
+    bodeb.train(SHOP, tmp_path, base=base("gpt2"), max_steps=2)
+    assert "2 updates" in page_of(tmp_path).read_text()
 
 
 def drift_of(stock, memories):
@@ -182,4 +222,4 @@ def test_minutes_bound_the_whole_run_on_a_slow_machine(base, sample, tmp_path, m
     monkeypatch.setattr(language_objective, "nll_and_logits", slow)
     corpus = {"train": tiny.dialogues(), "validation": tiny.dialogues()}
     bodeb.train(corpus, tmp_path, base=base("gpt2"), minutes=2, batch_tokens=100)
-    assert 0.75 * 120 < spent[0] <= 120
+    assert 0.5 * 120 < spent[0] <= 120

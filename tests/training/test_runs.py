@@ -12,6 +12,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import bodeb
 from bodeb import BodebError
 from bodeb.models.pretrained import scratch_config
+from bodeb.training.run_settings import resolve
+from bodeb.training.settings import TrainingSettings
 from bodeb.training.trainer import Trainer
 
 BOTH = pytest.mark.parametrize("architecture", ["gpt2", "llama"])
@@ -150,8 +152,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tmp_path,
 
 
 def test_a_finished_model_is_replaced_only_when_asked(tmp_path, base, sample):
-    for _ in range(2):  # the second completes the account, which so short a run has no time for
-        bodeb.train(sample, tmp_path, base=base("llama"), **SHORT)
+    bodeb.train(sample, tmp_path, base=base("llama"), **SHORT)
     before = {path.name: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
     bodeb.train(sample, tmp_path, base=base("llama"), **SHORT)
     with pytest.raises(BodebError, match=r"finished model.*--overwrite"):
@@ -167,6 +168,71 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path, base, sample):
     with pytest.raises(BodebError, match="already holds other files"):
         bodeb.train(sample, tmp_path, base=base("gpt2"), **SHORT)
     assert (tmp_path / "config.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_no_file_of_the_users_is_replaced(tmp_path, base, overwrite):
+    chats = "".join(json.dumps({"prompt": f"Is {n} in?", "response": "Yes."}) + "\n" for n in range(9))
+    for name, is_corpus in (("log.jsonl", True), ("log.jsonl", False), ("vocab.json", False)):
+        (out := tmp_path / f"{name}-{is_corpus}").mkdir()
+        (out / name).write_text(chats)
+        with pytest.raises(BodebError, match="another"):
+            corpus = out / name if is_corpus else tiny.dialogues()
+            bodeb.train(corpus, out, base=base("gpt2"), overwrite=overwrite, **SHORT)
+        assert {path.name: path.read_text() for path in out.iterdir()} == {name: chats}
+
+
+def test_a_model_folder_and_its_exports_are_safe_to_publish(tmp_path, base):
+    corpus = [[f"Is parcel {n} for Zebedee Quill?", "It is with Zebedee Quill."] for n in range(20)]
+    trained = bodeb.train(corpus, tmp_path / "bot", base=base("llama"), lora_rank=2, max_steps=1)
+    folders = [trained, bodeb.convert(trained, tmp_path / "converted")]
+    folders += [
+        bodeb.export(trained, tmp_path / kind, format=kind) for kind in ("transformers", "gguf", "adapter")
+    ]
+    for file in (file for folder in folders for file in folder.iterdir()):
+        assert b"Zebedee" not in file.read_bytes(), file
+        assert bytes(tmp_path.parent) not in file.read_bytes(), file
+    assert "Zebedee" in (tmp_path / "bot.account" / "account.html").read_text()
+    assert not (tmp_path / "bot.account").stat().st_mode & 0o077
+
+
+def test_a_base_of_the_same_name_is_another_model(tmp_path, sample):
+    first, second = tiny.save(tmp_path / "a" / "base", "gpt2"), tiny.save(tmp_path / "b" / "base", "qwen2")
+    bodeb.train(sample, tmp_path / "bot", base=str(first), max_steps=1)
+    with pytest.raises(BodebError, match="base was another model"):
+        bodeb.train(sample, tmp_path / "bot", base=str(second), max_steps=1)
+
+
+def test_a_short_run_keeps_its_best_model_with_no_flag(tmp_path, base, sample, monkeypatch):
+    before_update(monkeypatch, 7, lambda stock: stock.lm_head.weight.data.mul_(5))
+    bodeb.train(sample, tmp_path, base=base("gpt2"), max_steps=12, batch_tokens=100, learning_rate=0.003)
+    assert card_of(tmp_path)["training"]["best"]["step"] == 6
+    assert bodeb.load(tmp_path).perplexity(sample, split="validation") < log_of(tmp_path)[0]["perplexity"]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{}, {"lora_rank": 2}, {"method": "cvae"}, {"method": "hredgan-u", "width": 16, "pretraining": 0.5}],
+    ids=str,
+)
+def test_a_larger_budget_goes_on_from_a_finished_model(tmp_path, base, sample, monkeypatch, more):
+    settings = {**SHORT, "base": base("gpt2"), "learning_rate": 0.003, "max_steps": 4, **more}
+    before = log_of(bodeb.train(sample, tmp_path, **settings))
+    with pytest.raises(BodebError, match="finished model"):
+        bodeb.train(sample, tmp_path, **settings | {"max_steps": 3})
+    before_update(monkeypatch, 0, lambda _: pytest.fail("it began again"))
+    after = log_of(bodeb.train(sample, tmp_path, **settings | {"max_steps": 6}))
+    assert [row["step"] for row in after] == [0, 2, 4, 6]
+    for measure in ("nll", "kl"):
+        assert (after[2][measure] or 0) == pytest.approx(before[2][measure] or 0, rel=1e-5)
+
+
+def test_the_default_base_can_chat_and_a_run_begun_on_the_earlier_one_keeps_it():
+    run = resolve(TrainingSettings(), None, None)
+    assert "Instruct" in run.training.base
+    assert run.as_begun({"base": "openai-community/gpt2"}).training.base == "openai-community/gpt2"
+    for of_a_paper in ({"method": "cvae"}, {"regime": "chunks"}, {"scratch": "2x16"}):
+        assert resolve(TrainingSettings(**of_a_paper), None, None).training.base == "openai-community/gpt2"
 
 
 def test_chunks_from_scratch_stop_when_perplexity_levels_off(tmp_path, base, sample):

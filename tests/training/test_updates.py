@@ -14,6 +14,7 @@ from bodeb.bayes.settings import BayesSettings
 from bodeb.corpus import open_corpus
 from bodeb.models.methods import settings_for
 from bodeb.models.rendering import Renderer
+from bodeb.support.errors import BodebError
 from bodeb.training import batches
 from bodeb.training.hardware import Hardware
 from bodeb.training.language_objective import LanguageObjective, kl_weight
@@ -52,6 +53,28 @@ def gradients(one, sequences, weight):
 def replies_in(update):
     text = "".join(TOKENIZER.decode(s.ids[s.scored]) for s in update.read())
     return text.split(tiny.EOS)[:-1]
+
+
+@pytest.mark.parametrize("style", ["chat", "eos"])
+def test_a_long_system_prompt_stays_whole_and_a_reply_that_cannot_fit_is_counted(style, caplog):
+    tokenizer = tiny.tokenizer(tiny.TEMPLATE)
+    renderer, system = Renderer(tokenizer, style), "We open at nine, and close at five. " * 8
+    limit, message = len(renderer.encode(system)) + 70, "~" * 40  # which takes over half of what is left
+    turns = ["Hello.", "Hi.", message, "Yes.", "~" * 80, "No.", "Tea?", "Please."]
+    roles = [{"role": ("user", "assistant")[at % 2], "content": turn} for at, turn in enumerate(turns)]
+    corpus = open_corpus({"train": [roles], "validation": [["a", "b"]]})
+    for _ in range(2):  # the second time from the cache
+        caplog.clear()
+        store = tokenise(corpus, "train", renderer, limit, system)
+        assert "1 of the train split's replies are skipped" in caplog.text
+    shown = [(renderer.decode(one.ids), renderer.decode(one.ids[one.scored])) for one in store]
+    assert len(renderer.encode(system)) > limit // 2
+    assert all(system.strip() in text for text, _ in shown)
+    assert all(message in text for text, scored in shown if "Yes." in scored)
+    learnt = "".join(scored for _, scored in shown)
+    assert [reply for reply in turns[1::2] if reply in learnt] == ["Hi.", "Yes.", "Please."]
+    with pytest.raises(BodebError, match=r"no reply to predict.*raise --context-limit"):
+        tokenise(corpus, "train", renderer, limit - 70, system)
 
 
 def test_an_epoch_scores_every_reply_once(store):

@@ -70,11 +70,6 @@ def _random_signs(seeds: list[int], width: int, like: Tensor) -> Tensor:
     return bits.flatten(1).to(like.dtype).mul_(2).sub_(1)
 
 
-def _kept_in(buffer: Tensor | None, value: Tensor) -> Tensor:
-    """A CUDA graph goes on reading the memory that it recorded, so a new draw must overwrite the old."""
-    return value if buffer is None else buffer.copy_(value)
-
-
 class Draws:
     """Gives a network's Bayesian layers a `forward` that applies the current draws, or none."""
 
@@ -120,8 +115,7 @@ class Draws:
             if self._int8:
                 noisy.int8_noise = Int8Product(in_by_out(layer, weight).T, bias)
             else:
-                noisy.weight_noise = _kept_in(noisy.weight_noise, weight)
-                noisy.bias_noise = None if bias is None else _kept_in(noisy.bias_noise, bias)
+                noisy.weight_noise, noisy.bias_noise = weight, bias
         self._noise_seed = noise_seed
 
     def _noise(self, name: str, mean: Tensor, noise_seed: int) -> Tensor:
@@ -149,10 +143,10 @@ class Draws:
     def use_one(self, signs: Tensor | None) -> None:
         """Apply one draw, (width,), or else the last, to everything. Made dense, it costs nothing more a token."""
         if signs is not None:
-            self._one = _kept_in(self._one, signs.clone())
+            self._one = signs
             # In bfloat16 or int8, mean + noise would round small noise away.
             for noisy in self._layers if signs.dtype == torch.float32 and not self._int8 else ():
-                noisy.dense = self._made_dense(noisy, signs, *(noisy.dense or ()))
+                noisy.dense = self._made_dense(noisy, signs, noisy.dense[0] if noisy.dense else None)
         assert self._one is not None
         self._rows, self._dense = DrawRows(self._one[None]), True
 
@@ -169,7 +163,7 @@ class Draws:
     @staticmethod
     @torch.inference_mode()
     def _made_dense(
-        noisy: _NoisyLayer, signs: Tensor, weight: Tensor | None = None, bias: Tensor | None = None
+        noisy: _NoisyLayer, signs: Tensor, weight: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         layer, s, r = noisy.layer, signs[noisy.inputs], signs[noisy.outputs]
         assert noisy.weight_noise is not None
@@ -180,7 +174,7 @@ class Draws:
             matrices, of_rows, of_columns = [matrix.T for matrix in matrices], of_columns, of_rows
         for out, mean, noise, row_signs in in_blocks(*matrices, of_rows[:, None]):
             torch.addcmul(mean, noise * of_columns, row_signs, out=out)
-        return weight, None if noisy.bias_noise is None else _kept_in(bias, layer.bias + noisy.bias_noise * r)
+        return weight, None if noisy.bias_noise is None else layer.bias + noisy.bias_noise * r
 
     def _forward(self, noisy: _NoisyLayer, x: Tensor) -> Tensor:
         layer, rows = noisy.layer, self._rows

@@ -1,54 +1,31 @@
 """`bodeb calibrate`."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
-from rich import box
-from rich.table import Table
 
+from bodeb.cli.tables import print_table
 from bodeb.corpus import CorpusOptions, open_corpus
-from bodeb.engine.settings import LoadingSettings
-from bodeb.replying.calibration.settings import CalibrationSettings
-from bodeb.support.terminal import printable, stdout
+from bodeb.engines.settings import LoadingSettings
+from bodeb.jobs.calibration.settings import CalibrationSettings
+from bodeb.support.terminal import printable
 
-_SHOWN = ("avoidance", "temperature", "plausible", "repeat_penalty", "noise")
+_COLUMNS = {
+    "Semantic diversity": "{semantic_diversity:.3f}",
+    "Human Dist-2": "{variety:.0%}",
+    "Coherence": "{coherence:.3f}",
+    "Human length": "{length:.0%}",
+    "Loops": "{loops:.1%}",
+}
 
 
 def _show_variety(record: dict[str, Any]) -> None:
-    table = Table(
-        "",
-        "Semantic diversity",
-        "Human Dist-2",
-        "Coherence",
-        "Human length",
-        "Loops",
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-    )
-    for name in ("greedy", "chosen"):
-        row = record[name]
-        cells = (
-            f"{row['semantic_diversity']:.3f}",
-            f"{row['variety']:.0%}",
-            f"{row['coherence']:.3f}",
-            f"{row['length']:.0%}",
-            f"{row['loops']:.1%}",
-        )
-        table.add_row(name.capitalize(), *cells)
-    stdout.print(table)
-    print(
-        "Chosen: "
-        + ", ".join(f"{name.replace('_', ' ')} {record['decoder'][name]:g}" for name in _SHOWN)
-        + "."
-    )
-    if rule := record.get("abstention"):
-        print(
-            f"--abstain withholds {rule['share']:.0%} of replies by the measure {rule['measure']}. "
-            f"On {rule['replies']} replies, coherence went from {rule['coherence']:.3f} to "
-            f"{rule['coherence_kept']:.3f}."
-        )
+    def row(name: str) -> list[str]:
+        return [name.capitalize(), *(form.format_map(record[name]) for form in _COLUMNS.values())]
+
+    print_table(["", *_COLUMNS], map(row, ("greedy", "chosen")))
+    print(f"The default is now what --variety {record['dial']:g} was before any calibration.")
 
 
 def _show_confidence(fit: dict[str, Any]) -> None:
@@ -73,7 +50,7 @@ def _show_confidence(fit: dict[str, Any]) -> None:
 
 
 def calibrate(
-    model: Path,
+    model: str,
     corpus: str,
     /,
     *,
@@ -87,7 +64,7 @@ def calibrate(
     Parameters
     ----------
     model
-        A model folder, from `bodeb train` or `bodeb convert`.
+        A model folder, a Hub name, a GGUF file or a server's address.
     corpus
         A file, a folder of splits, an archive or a known name.
     as_json
@@ -95,18 +72,20 @@ def calibrate(
     """
     opened = open_corpus(corpus, reading)
 
-    from bodeb.replying.calibration.calibrate import CONFIDENCE_PLOT, PLOT, calibrate_model
+    from bodeb.jobs.calibration.calibrate import calibrate_model
 
-    record = calibrate_model(model, opened, settings or CalibrationSettings(), loading or LoadingSettings())
+    record, plot = calibrate_model(
+        model, opened, settings or CalibrationSettings(), loading or LoadingSettings()
+    )
     if as_json:
         print(json.dumps(record, indent=2))
         return
     if record["search"] == "confidence":
         _show_confidence(record)
-        print(printable(f"The fit is stored. Its plots are in {model / CONFIDENCE_PLOT}."))
+        print(printable(f"The fit is stored. Its plots are in {plot}."))
         return
     if record["search"] == "variety":
         _show_variety(record)
     else:
         print(f"Chosen: top-k {record['chosen']['top_k']}, with BLEU-2 {record['chosen']['bleu2'] or 0:.4f}.")
-    print(printable(f"Stored, from {record['contexts']} validation contexts. The plot is {model / PLOT}."))
+    print(printable(f"Stored, from {record['contexts']} validation contexts. The plot is {plot}."))

@@ -4,22 +4,21 @@ import contextlib
 import secrets
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 
-from bodeb.engine.settings import DecodingSettings, LoadingSettings
+from bodeb.engines.protocol import Generated, Token
+from bodeb.engines.settings import LoadingSettings
+from bodeb.replying.settings import DecodingSettings
 from bodeb.support.errors import BodebError
 from bodeb.support.terminal import printable, stderr, stdout
-
-if TYPE_CHECKING:
-    from bodeb.replying.messages import Generated, Token
 
 _HELP = "/again gives another reply, /reset starts over, /quit leaves. Start with // to send a slash."
 _SHADES = ((0.85, "underline red"), (0.6, "yellow"))
 
 
-def _show(pieces: Iterable["Token"], label: str) -> None:
+def _show(pieces: Iterable[Token], label: str) -> None:
     print(label, end="", flush=True)
     try:
         for piece in pieces:
@@ -31,13 +30,17 @@ def _show(pieces: Iterable["Token"], label: str) -> None:
         print()
 
 
-def _show_measures(reply: "Generated") -> None:
+def _show_measures(reply: Generated) -> None:
     if reply.confidence is not None:
         whose = " in the reply that was withheld" * reply.abstained
         stderr.print(
             f"confidence {reply.confidence:.0%}{whose}{' (uncalibrated)' * (not reply.calibrated)}",
             style="dim",
         )
+    if reply.confidence_note:
+        stderr.print(f"no confidence: {reply.confidence_note}", style="dim")
+    if reply.dropped_turns:
+        stderr.print(f"the oldest {reply.dropped_turns} turns no longer fit the window", style="dim")
     if measured := reply.uncertainty:
         stderr.print(
             f"uncertainty {measured.total:.2f} nats a token, of which epistemic {measured.epistemic:.3f}",
@@ -60,12 +63,12 @@ def chat(
     Parameters
     ----------
     model
-        A model folder, or any Hugging Face causal language model.
+        A model folder, a Hub name, a GGUF file, or a server's address such as `http://127.0.0.1:11434#llama3.2`.
     system
         A persona, in place of the one stored with the model.
     """
     from bodeb.replying.chat import ChatSession
-    from bodeb.replying.loading import load_replier
+    from bodeb.replying.replier import load_replier
 
     decoding = decoding or DecodingSettings()
     if "seed" not in decoding.model_fields_set:

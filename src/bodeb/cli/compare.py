@@ -1,24 +1,22 @@
 """`bodeb compare`."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
-from rich import box
-from rich.table import Table
+from more_itertools import chunked
+from rich.table import Column
 from rich.text import Text
 
-from bodeb.scoring.catalog import Metric
-from bodeb.scoring.comparison import comparing, tables
+from bodeb.cli.tables import print_table
+from bodeb.scoring.comparison import comparing, marks
 from bodeb.scoring.comparison.comparison import Comparison, format_of
-from bodeb.scoring.comparison.findings import Cell, CompareOptions
-from bodeb.scoring.comparison.tables import heading, replies_csv
+from bodeb.scoring.comparison.findings import CompareOptions
+from bodeb.scoring.comparison.tables import replies_csv
 from bodeb.scoring.options import ScoreOptions
-from bodeb.scoring.outputs import check_output
 from bodeb.scoring.reply import ReplyLayout
 from bodeb.support.errors import BodebError
-from bodeb.support.files import write_text
+from bodeb.support.files import outputs, write_text
 from bodeb.support.terminal import log, printable, stdout
 
 _HEADING_WIDTH, _COLUMN_WIDTH = 20, 18
@@ -62,51 +60,43 @@ def compare(
     label
         For LaTeX: the table's label, such as `tab:main`.
     """
-    layout = layout or ReplyLayout()
-    for target in [*(out or []), *filter(None, [side_by_side])]:
-        check_output(target, [*files, *layout.side_files])
-    formats = ["json" if as_json else format, *map(format_of, out or [])]
+    layout, format = layout or ReplyLayout(), "json" if as_json else format
+    formats = [format, *map(format_of, out or [])]
     if (caption or label) and "latex" not in formats:
         raise BodebError("--caption and --label are for LaTeX. Add --format latex, or --out table.tex.")
     titles = {"latex": {"caption": caption, "label": label}}
-    comparison = comparing.compare(comparing.named_files(files, names), metrics, options, scoring, layout)
+    with outputs(*out or [], side_by_side, reads=[*files, *layout.side_files]):
+        comparison = comparing.compare(comparing.named_files(files, names), metrics, options, scoring, layout)
 
-    for target in out or []:
-        comparison.save(target, **titles.get(format_of(target), {}))
-        log.info(f"Wrote {target}")
-    if side_by_side:
-        write_text(side_by_side, replies_csv(comparison))
-        log.info(f"Wrote {side_by_side}")
-    format = "json" if as_json else format
+        for target in out or []:
+            comparison.save(target, **titles.get(format_of(target), {}))
+            log.info(f"Wrote {target}")
+        if side_by_side:
+            write_text(side_by_side, replies_csv(comparison))
+            log.info(f"Wrote {side_by_side}")
     if format != "table":
         print(comparison.render(format, **titles.get(format, {})), end="")
         return
-    for table in _tables(comparison):
-        stdout.print(table)
-    stdout.print(printable(tables.caption(comparison)), style="dim")
+    if verdict := marks.verdict(comparison):
+        stdout.print(printable(verdict))
+    _print_scores(comparison)
+    stdout.print(printable(marks.caption(comparison)), style="dim")
 
 
-def _tables(comparison: Comparison) -> Iterator[Table]:
+def _print_scores(comparison: Comparison) -> None:
     """A metric to a row, and as many systems to a table as the terminal has room for."""
-    systems = list(comparison.systems.values())
-    room = max((stdout.width - _HEADING_WIDTH) // _COLUMN_WIDTH, 1)
-    for start in range(0, len(systems), room):
-        some = systems[start : start + room]
-        table = Table("Metric", box=box.SIMPLE_HEAD, pad_edge=False)
-        for system in some:
-            title = Text(printable(system.name), style="italic not bold" if system.is_control else "")
-            table.add_column(title, justify="right", overflow="fold", max_width=_COLUMN_WIDTH - 2)
-        for name in comparison.defined_metrics:
-            metric = comparison.catalog[name]
-            table.add_row(
-                Text(printable(heading(metric))), *(_cell(metric, system.scores[name]) for system in some)
-            )
-        yield table
 
+    def column(name: str) -> Column:
+        title = Text(printable(name), "italic not bold" if comparison.systems[name].is_control else "")
+        return Column(title, justify="right", overflow="fold", max_width=_COLUMN_WIDTH - 2)
 
-def _cell(metric: Metric, cell: Cell) -> Text:
-    return Text.assemble(
-        (metric.format(cell.value), "bold" if cell.best else ""),
-        "*" if cell.significant else " ",
-        ("" if cell.margin is None else f"±{metric.format(cell.margin)}", "dim"),
-    )
+    def cell(metric: str, name: str) -> Text:
+        value, is_bold, mark, margin, _ = marks.shown(comparison, metric, name)
+        return Text.assemble((value, "bold" * is_bold), mark or " ", (margin and f"±{margin}", "dim"))
+
+    headings = {name: Text(printable(marks.heading(each))) for name, each in comparison.catalog.items()}
+    for names in chunked(comparison.systems, max((stdout.width - _HEADING_WIDTH) // _COLUMN_WIDTH, 1)):
+        rows = (
+            [headings[each], *(cell(each, name) for name in names)] for each in comparison.defined_metrics
+        )
+        print_table(["Metric", *map(column, names)], rows)

@@ -30,7 +30,7 @@ def convert(
     overwrite
         Replace a model that is already there.
     """
-    from bodeb.training.conversion import convert_model
+    from bodeb.jobs.convert import convert_model
 
     convert_model(base, out, conversion or ConversionSettings(), bayes, overwrite)
     print(

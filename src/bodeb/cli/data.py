@@ -13,11 +13,10 @@ from bodeb.corpus.audit import SAMPLE_DIALOGUES, audit, evenly_spaced
 from bodeb.corpus.entropy import plot_entropy, positional_entropy
 from bodeb.corpus.export import write_messages
 from bodeb.corpus.reading import describe_entry
-from bodeb.support.errors import BodebError
+from bodeb.support.files import outputs
 from bodeb.support.terminal import log, printable, stdout
 
 _TURNS_SHOWN = 8
-_PRIVATE = {"email": "e-mail addresses", "card": "card numbers", "phone": "phone numbers"}
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -47,22 +46,18 @@ def data(
     examples
         How many dialogues to show.
     """
-    for target in filter(None, (out, plot)):
-        if target.is_dir():
-            raise BodebError(f"{target} is a folder. Name a file to write.")
-        if target.exists() and Path(corpus).exists() and _is_input(target, Path(corpus), target is out):
-            raise BodebError(f"{target} is part of the corpus being read. Write to another path.")
-    opened = open_corpus(corpus, options)
-    findings = audit(opened)
-    sample = evenly_spaced(opened, opened.splits[0], SAMPLE_DIALOGUES)
-    findings["positional_entropy"] = positional_entropy(
-        turn for dialogue in sample for turn in dialogue.turns
-    )
-    if plot:
-        plot_entropy(findings["positional_entropy"], plot)
-        log.info(f"Wrote the plot to {plot}")
-    if out:
-        log.info(f"Wrote {write_messages(opened, out):,} dialogues to {out}")
+    with outputs(out, plot, reads=[corpus]):
+        opened = open_corpus(corpus, options)
+        findings = audit(opened)
+        sample = evenly_spaced(opened, opened.splits[0], SAMPLE_DIALOGUES)
+        findings["positional_entropy"] = positional_entropy(
+            turn for dialogue in sample for turn in dialogue.turns
+        )
+        if plot:
+            plot_entropy(findings["positional_entropy"], plot)
+            log.info(f"Wrote the plot to {plot}")
+        if out:
+            log.info(f"Wrote {write_messages(opened, out):,} dialogues to {out}")
     if as_json:
         print(json.dumps(findings, indent=2))
         return
@@ -72,10 +67,6 @@ def data(
     _show_sizes(findings["splits"])
     _show_repetition(findings)
     _show_entropy(findings["positional_entropy"])
-
-
-def _is_input(target: Path, corpus: Path, could_be_read: bool) -> bool:
-    return target.samefile(corpus) or (could_be_read and target.resolve().is_relative_to(corpus.resolve()))
 
 
 def _line(text: str) -> None:
@@ -102,9 +93,8 @@ def _show_reading(findings: dict[str, Any]) -> None:
     for label, key in (("Skipped", "skipped"), ("Note", "notes")):
         for entry in findings[key]:
             _line(f"{label:10}{describe_entry(entry)}")
-    if found := [f"{_PRIVATE[kind]}: {count:,}" for kind, count in findings["private"].items() if count]:
-        advice = "A tuned model will repeat them; --mask-private hides them from training."
-        _line(f"Private   {', '.join(found)}. {'They are masked.' if findings['private_masked'] else advice}")
+    if findings["masking"]:
+        _line(f"Private   {findings['masking']}")
 
 
 def _show_dialogue(dialogue: Dialogue, split: str) -> None:
@@ -164,7 +154,7 @@ def _show_repetition(findings: dict[str, Any]) -> None:
         _line(
             "The sizes above exclude the pairs in train."
             if excluded
-            else "--exclude-leaks leaves out the pairs in train."
+            else "No held-out figure counts the pairs in train."
         )
 
 

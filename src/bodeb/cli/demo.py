@@ -6,13 +6,14 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
+from bodeb.support.files import outputs
 from bodeb.support.terminal import printable, stdout
 
 _SHOWN = 8
 
 
 def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
-    """Answer one question eight times; then train briefly on a bundled sample, and compare three decoders.
+    """Answer one prompt beside temperature; then train briefly on a bundled sample, and compare three decoders.
 
     Parameters
     ----------
@@ -23,12 +24,15 @@ def demo(*, out: Path = Path("bodeb-demo"), base: str | None = None) -> None:
     """
     from bodeb.studies.demo import METRICS, QUESTION, REPORT, first_look, run_demo
 
-    looks = first_look(base)
-    siblings = Table(*looks, title=QUESTION, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
-    for texts in zip(*looks.values(), strict=True):
-        siblings.add_row(*(printable(" ".join(text.split())) for text in texts))
-    stdout.print(siblings)
-    comparison = run_demo(out, base)
+    stdout.print(QUESTION, style="bold")
+    for name, texts in first_look(base):
+        stdout.print(f"\n{name}:", style="bold")
+        stdout.print(*(f"  {printable(' '.join(text.split()))}" for text in texts), sep="\n", soft_wrap=True)
+    stdout.print(
+        "\nThat needed no training. Next comes a short run of the paper's method, on a bundled sample.\n"
+    )
+    with outputs(out / REPORT):
+        comparison = run_demo(out, base)
     systems = comparison.systems.values()
     names = [system.name for system in systems]
     rows = list(zip(*(system.replies for system in systems), strict=True))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from bodeb.exporting.settings import ExportSettings
+from bodeb.jobs.export.settings import ExportSettings
 from bodeb.support.terminal import printable
 
 
@@ -14,7 +14,7 @@ def export(
     /,
     *,
     out: Path,
-    draw: Annotated[int | None, Parameter(alias=["--fixed-draw", "--seed"])] = None,
+    draw: int | None = None,
     overwrite: bool = False,
     settings: Annotated[ExportSettings | None, Parameter(name="*")] = None,
 ) -> None:
@@ -27,11 +27,18 @@ def export(
     out
         The folder to write.
     draw
-        The seed of the draw to write, as `bodeb generate --fixed-draw` takes it. By default, the mean.
+        The seed of the draw to write, as `bodeb generate --paper --fixed-draw` takes it. By default, the mean.
     overwrite
-        Write into a folder that has files, in place of any earlier export.
+        Write into a folder that has files, in place of any earlier export. No other file is replaced.
     """
-    from bodeb.exporting.export import export_model
+    from bodeb.jobs.export.export import export_model
 
-    export_model(model, out, settings or ExportSettings(), draw, overwrite)
-    print(printable(f"{out}: {'the mean' if draw is None else f'draw {draw}'} of {model}."))
+    settings = settings or ExportSettings()
+    sampling = export_model(model, out, settings, draw, overwrite)
+    kept = f"{'the mean' if draw is None else f'draw {draw}'} of {model}, its chat template and persona"
+    kept += "" if settings.format == "adapter" else f", and {sampling}"
+    print(
+        printable(
+            f"{out}: keeps {kept}. For variety and confidence, put `bodeb serve` in front of its engine."
+        )
+    )

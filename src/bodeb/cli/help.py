@@ -12,7 +12,7 @@ COMMON = {
     "train": ["--base", "--method", "--minutes", "--epochs", "--system", "--lora-rank"],
     "convert": ["--method", "--alpha", "--system"],
     "calibrate": ["--minutes", "--accuracy", "--coherence-budget", "--device"],
-    "generate": ["--limit", "--draws", *_DECODING],
+    "generate": ["--limit", "--draws", "--unique", *_DECODING],
     "evaluate": ["--contexts", "--references"],
     "compare": ["--baseline"],
     "chat": ["--uncertainty", *_DECODING],
@@ -28,7 +28,7 @@ PARTS = {
         "Hardware": ["--device", "--dtype", "--micro-batch-tokens", "--activation-checkpointing", "--shard"],
     },
     "Decoding": {
-        "Weight noise": ["--mean", "--noise", "--fixed-draw", "--independent", "--noise-seed"],
+        "Weight noise": ["--noise", "--fixed-draw", "--independent", "--noise-seed"],
         "Confidence": ["--confidence", "--min-confidence", "--abstain", "--fallback", "--uncertainty"],
         "Hardware": ["--batch-size"],
     },

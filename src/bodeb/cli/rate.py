@@ -6,20 +6,19 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
-from rich import box
-from rich.table import Table
+from rich.table import Column
 
+from bodeb.cli.tables import numbers, print_table
+from bodeb.rating.plan import CRITERIA, Plan, make_plan
+from bodeb.rating.settings import RatingAccess, SampleSettings
+from bodeb.rating.store import RatingStore
+from bodeb.rating.summary import Summary, answers_csv, summarize, summary_csv
 from bodeb.scoring.comparison.comparing import named_files
-from bodeb.scoring.outputs import check_output
 from bodeb.scoring.replies import read_replies
 from bodeb.scoring.reply import ReplyLayout
 from bodeb.serving.extra import require_serve_extra
-from bodeb.serving.rating.plan import Plan, make_plan
-from bodeb.serving.rating.store import RatingStore
-from bodeb.serving.rating.summary import Summary, answers_csv, summarize, summary_csv
-from bodeb.serving.settings import RatingAccess, SampleSettings
 from bodeb.support.errors import BodebError
-from bodeb.support.files import write_text
+from bodeb.support.files import outputs, write_text
 from bodeb.support.terminal import log, printable, stdout
 
 
@@ -63,10 +62,6 @@ def rate(
     if files:
         systems = {name: read_replies(file, layout) for name, file in named_files(files, names).items()}
         plan = make_plan(systems, sample or SampleSettings())
-    if out and answers and out.resolve() == answers.resolve():
-        raise BodebError(f"--out and --answers are both {out}. Give each a file of its own.")
-    for target in filter(None, [out, answers]):
-        check_output(target, [db, *files, *(layout.side_files if layout else [])])
 
     if not (summary or as_json or out or answers):
         store = _collect(db, plan, access or RatingAccess())
@@ -74,12 +69,13 @@ def rate(
         store = RatingStore(db, plan if db.exists() else None)
     given = store.answers()
     results = summarize(store.plan, given)
-    if out:
-        write_text(out, summary_csv(results))
-        log.info(f"Wrote {out}")
-    if answers:
-        write_text(answers, answers_csv(store.plan, given))
-        log.info(f"Wrote {answers}")
+    with outputs(out, answers, reads=[db, *files, *(layout.side_files if layout else [])]):
+        if out:
+            write_text(out, summary_csv(results))
+            log.info(f"Wrote {out}")
+        if answers:
+            write_text(answers, answers_csv(store.plan, given))
+            log.info(f"Wrote {answers}")
     if as_json:
         print(json.dumps(asdict(results), indent=2))
     else:
@@ -88,8 +84,8 @@ def rate(
 
 def _collect(db: Path, plan: Plan | None, access: RatingAccess) -> RatingStore:
     require_serve_extra("rate")
+    from bodeb.rating.app import rating_app
     from bodeb.serving.listening import listen, run_server
-    from bodeb.serving.rating.app import rating_app
 
     listener = listen(access)
     with listener.socket:
@@ -107,24 +103,19 @@ def _show(summary: Summary) -> None:
     if not summary.raters:
         stdout.print("Nobody has rated yet.")
         return
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column(printable(f"{summary.results[0].system} against"), overflow="fold")
-    table.add_column("On")
-    for title in ("Win", "Tie", "Loss", "Kappa", "p", "Ratings"):
-        table.add_column(title, justify="right", no_wrap=True)
-    above = None
-    for result in summary.results:
-        shares = result.win_percent, result.tie_percent, result.loss_percent
-        table.add_row(
-            "" if result.opponent == above else printable(result.opponent),
-            result.criterion,
-            *(_figure(share, "{:.0f}%") for share in shares),
-            _figure(result.kappa, "{:.2f}"),
-            _figure(result.p_value, "{:.2g}"),
-            f"{result.ratings:,}",
-        )
-        above = result.opponent
-    stdout.print(table)
+    rows = (
+        [
+            each.opponent if each.criterion == CRITERIA[0] else "",
+            each.criterion,
+            *(_figure(share, "{:.0f}%") for share in (each.win_percent, each.tie_percent, each.loss_percent)),
+            _figure(each.kappa, "{:.2f}"),
+            _figure(each.p_holm, "{:.2g}"),
+            f"{each.ratings:,}",
+        ]
+        for each in summary.results
+    )
+    against = Column(printable(f"{summary.results[0].system} against"), overflow="fold")
+    print_table([against, "On", *numbers("Win", "Tie", "Loss", "Kappa", "p", "Ratings")], rows)
     progress = ", ".join(f"{rater} {done:,}" for rater, done in summary.raters.items())
     stdout.print(printable(f"Pairs rated, of {summary.pairs:,}: {progress}."), style="dim")
 

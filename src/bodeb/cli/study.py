@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
-from rich import box
-from rich.table import Table
 from rich.text import Text
 
 from bodeb import studies
+from bodeb.cli.tables import print_table
 from bodeb.studies.costs import TWO_CORES_GFLOPS, duration
 from bodeb.studies.recipe_files import bundled, read_document
 from bodeb.support.errors import BodebError
@@ -52,10 +51,8 @@ def study(
         List the bundled recipes.
     """
     if list_recipes:
-        _print(
-            ["Recipe", "Reproduces"],
-            [[name, read_document(path)["title"]] for name, path in bundled().items()],
-        )
+        titles = ([name, read_document(path)["title"]] for name, path in bundled().items())
+        print_table(["Recipe", "Reproduces"], titles)
         return
     if out is None:
         raise BodebError(
@@ -94,19 +91,12 @@ def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
     return pairs
 
 
-def _print(header: list[str], rows: list[list[str]]) -> None:
-    table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(printable(cell), style=_VERDICT_STYLES.get(cell, "")) for cell in row))
-    stdout.print(table)
-
-
 def _print_work(done: studies.Study, gflops: float) -> None:
     rows = [
         [job["step"], job["label"], duration(job["seconds"]) if job["pending"] else "done"]
         for job in done.work
     ]
-    _print(["Step", "For", "Estimate"], rows)
+    print_table(["Step", "For", "Estimate"], rows)
     pending = [job["seconds"] for job in done.work if job["pending"]]
     print(f"{len(pending)} of {len(rows)} jobs to do: about {duration(sum(pending))} at {gflops:g} GFLOP/s.")
 
@@ -114,9 +104,8 @@ def _print_work(done: studies.Study, gflops: float) -> None:
 def _print_results(results: dict, out: Path) -> None:
     stdout.print(printable(results["title"] or results["recipe"]), style="bold")
     if claims := results["claims"]:
-        _print(
-            ["Claim", "On", "Verdict"], [[each["says"], each["table"], each["verdict"]] for each in claims]
-        )
+        rows = ([c["says"], c["table"], Text(c["verdict"], _VERDICT_STYLES[c["verdict"]])] for c in claims)
+        print_table(["Claim", "On", "Verdict"], rows)
     for name in results["files"]:
         if not name.endswith(".svg"):
             print(printable(str(out / name)))

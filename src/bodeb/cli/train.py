@@ -37,7 +37,7 @@ def train(
     """
     began, opened = time.monotonic(), open_corpus(corpus, reading)
 
-    from bodeb.replying.account.giving import train_and_account
+    from bodeb.jobs.train import train_and_account
 
     card = train_and_account(opened, out, (training or TrainingSettings(), bayes, baseline), overwrite, began)
     best = card.training["best"]

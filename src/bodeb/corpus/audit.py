@@ -1,6 +1,6 @@
 """What a corpus holds and what is wrong with it: the facts behind `bodeb data`, as plain JSON values."""
 
-from collections import Counter
+from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
 
@@ -9,8 +9,8 @@ import numpy as np
 from bodeb.corpus.corpus import Corpus
 from bodeb.corpus.dialogue import Dialogue
 from bodeb.corpus.splits import SPLITS
-from bodeb.corpus.store import SCORED
 
+_REPORTED = ("formats", "encodings", "layouts", "speakers", "skipped", "notes", "private", "masking")
 SAMPLE_DIALOGUES = 20_000
 """Lengths and entropy are measured on at most this many dialogues of a split, evenly spaced."""
 
@@ -22,18 +22,14 @@ def evenly_spaced(corpus: Corpus, split: str, count: int) -> list[Dialogue]:
 
 
 def _spread(values: Any) -> dict[str, float]:
-    median, high = np.percentile(values, (50, 95))
-    return {
-        "mean": float(np.mean(values)),
-        "median": float(median),
-        "p95": float(high),
-        "max": int(np.max(values)),
-    }
+    median, high = np.percentile(values, (50, 95)).tolist()
+    return {"mean": float(np.mean(values)), "median": median, "p95": high, "max": int(np.max(values))}
 
 
 def _sizes(corpus: Corpus, split: str) -> dict[str, Any]:
     index = corpus.store.index[corpus.rows(split)]
     sample = evenly_spaced(corpus, split, SAMPLE_DIALOGUES)
+    is_own = (corpus.declared[corpus.members(split)] == SPLITS.index(split)).all()
     return {
         "dialogues": len(index),
         "turns": int(index["turns"].sum()),
@@ -41,59 +37,40 @@ def _sizes(corpus: Corpus, split: str) -> dict[str, Any]:
         "duplicates": len(index) - len(np.unique(index["key"])),
         "turns_per_dialogue": _spread(index["turns"]),
         "words_per_turn": _spread([len(turn.split()) for dialogue in sample for turn in dialogue.turns]),
-        "origin": "corpus"
-        if (corpus.declared[corpus.members(split)] == SPLITS.index(split)).all()
-        else "drawn",
+        "origin": "corpus" if is_own else "drawn",
     }
 
 
-def commonest_replies(corpus: Corpus, split: str, count: int = 10) -> list[dict[str, Any]]:
+def _commonest_replies(corpus: Corpus, split: str) -> Iterator[dict[str, Any]]:
     """Replies that occur more than once, ignoring case and punctuation, each as it is first written."""
-    store, members = corpus.store, corpus.members(split)
-    keys = np.empty(int(store.index["replies"][members].sum()), np.uint64)
-    filled = 0
-    for rows, block, kinds in store.turn_blocks():
-        scored = block[members[rows] & (kinds == SCORED)]
-        keys[filled : filled + len(scored)] = scored
-        filled += len(scored)
-    keys.sort()
-    repeated, extra = np.unique(keys[1:][keys[1:] == keys[:-1]], return_counts=True)
-    top = np.argsort(-extra, kind="stable")[:count]
-    counts = Counter(dict(zip(repeated[top].tolist(), (extra[top] + 1).tolist(), strict=True)))
-    texts: dict[int, str] = {}
-    for rows, block, kinds in store.turn_blocks():
-        for key in counts.keys() - texts.keys():
-            for at in np.flatnonzero((block == key) & members[rows] & (kinds == SCORED))[:1]:
-                texts[key] = next(store.dialogues([rows[at]])).turns[at - np.searchsorted(rows, rows[at])]
-    return [
-        {"text": texts[key], "count": times, "share": times / len(keys)}
-        for key, times in counts.most_common()
-    ]
+    replies = corpus.replies(split)
+    _, first, counts = np.unique(replies["reply"], return_index=True, return_counts=True)
+    for at in np.argsort(-counts, kind="stable")[: min(10, (counts > 1).sum())]:
+        row, position, *_ = replies[first[at]]
+        [dialogue] = corpus.store.dialogues([row])
+        yield {"text": dialogue.turns[position], "count": int(counts[at]), "share": counts[at] / len(replies)}
+
+
+def _overlap(corpus: Corpus, other: str, split: str) -> dict[str, Any]:
+    index = corpus.store.index
+    keys = index["key"][corpus.members(split) & (index["replies"] > 0)]
+    return {
+        "split": split,
+        "with": other,
+        "dialogues": int(np.isin(keys, index["key"][corpus.members(other)]).sum()),
+        "pairs": len(corpus.overlap(split, corpus.pair_keys(other))),
+        "of_pairs": corpus.replies_in(split),
+    }
 
 
 def audit(corpus: Corpus) -> dict[str, Any]:
-    report = corpus.store.report
-    overlaps = []
-    for other, split in combinations([split for split in SPLITS if corpus.members(split).any()], 2):
-        overlap = corpus.overlap(split, other)
-        total = int(corpus.store.index["replies"][corpus.members(split)].sum())
-        overlaps.append(
-            {
-                "split": split,
-                "with": other,
-                "dialogues": overlap.dialogues,
-                "pairs": len(overlap.rows),
-                "of_pairs": total,
-            }
-        )
+    report, present = corpus.store.report, [split for split in SPLITS if corpus.members(split).any()]
     return {
         "splits": {split: _sizes(corpus, split) for split in corpus.splits},
         "name": corpus.name,
         "fingerprint": corpus.fingerprint,
-        **{key: report[key] for key in ("formats", "encodings", "layouts", "speakers", "skipped", "notes")},
-        "commonest_replies": commonest_replies(corpus, corpus.splits[0]),
-        "overlap": overlaps,
-        "private": report["private"],
-        "private_masked": corpus.options.mask_private,
-        "leaks_excluded": corpus.options.exclude_leaks,
+        **{key: report[key] for key in _REPORTED},
+        "commonest_replies": list(_commonest_replies(corpus, corpus.splits[0])),
+        "overlap": [_overlap(corpus, *pair) for pair in combinations(present, 2)],
+        "leaks_excluded": bool(corpus.options.exclude_leaks),
     }

@@ -18,7 +18,7 @@ from bodeb.support.errors import BodebError
 from bodeb.support.files import atomic_path
 
 _TOKEN = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|\w+(?:'\w+)*|[^\w\s]")
-_END_OF_TURN = 0
+_END_OF_TURN = ""
 
 
 def _entropy(tokens: np.ndarray) -> float:
@@ -32,17 +32,13 @@ def positional_entropy(turns: Iterable[str], positions: int = 40) -> dict[str, l
     An estimate from few sequences is too low, and few utterances are long. `thinned_chunks` shows how much:
     it uses only as many chunks as there are utterances at each position.
     """
-    vocabulary: dict[str, int] = {}
-    stream: list[int] = []
-    starts = []
+    vocabulary, stream = {_END_OF_TURN: 0}, list[int]()
     for turn in turns:
-        starts.append(len(stream))
-        stream += [
-            vocabulary.setdefault(token, len(vocabulary) + 1) for token in _TOKEN.findall(turn.lower())
-        ]
-        stream.append(_END_OF_TURN)
-    tokens, opening = np.array(stream), np.array(starts)
-    lengths = np.diff(opening, append=len(tokens)) - 1
+        words = (*_TOKEN.findall(turn.lower()), _END_OF_TURN)
+        stream += (vocabulary.setdefault(word, len(vocabulary)) for word in words)
+    ends = np.flatnonzero((tokens := np.array(stream)) == 0)
+    lengths = np.diff(ends, prepend=-1) - 1
+    opening = ends - lengths
     chunks = np.random.default_rng(0).integers(len(tokens), size=len(opening))
     curves: dict[str, list[Any]] = {"utterances": [], "chunks": [], "thinned_chunks": [], "sequences": []}
     for position in range(min(positions, lengths.max())):
@@ -66,9 +62,7 @@ def plot_entropy(curves: dict[str, list[Any]], target: Path) -> None:
     positions = np.arange(1, len(curves["sequences"]) + 1)
     top.plot(positions, curves["utterances"], marker="o", markersize=3, label="Utterances")
     top.plot(positions, curves["chunks"], linestyle="--", label="Random chunks")
-    top.plot(
-        positions, curves["thinned_chunks"], ":", color="0.5", label="Random chunks, as few as utterances"
-    )
+    top.plot(positions, curves["thinned_chunks"], ":", c="0.5", label="Random chunks, as few as utterances")
     top.set(ylabel="Entropy (bits)", title="Positional entropy")
     top.legend(frameon=False)
     bottom.bar(positions, curves["sequences"], color="0.7")

@@ -1,27 +1,28 @@
 """The one full pass: a source -> documents -> drafts -> dialogues -> a `Store`, cached by content."""
 
-import difflib
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from copy import deepcopy
-from functools import cache
+from functools import cache, partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from bodeb.corpus import formats
-from bodeb.corpus.assembly import Placed, assemble, choose_speaker, cut_long_scripts
-from bodeb.corpus.encoding import UnknownFormat
-from bodeb.corpus.logs import backlog_chats
+from bodeb.corpus.assembly import assemble, choose_speaker, cut_long_scripts
+from bodeb.corpus.formats.containers import object_records
+from bodeb.corpus.formats.messengers import backlog_chats
+from bodeb.corpus.formats.records import RecordParser
 from bodeb.corpus.options import CorpusOptions
-from bodeb.corpus.reading import Draft, Reading, describe_entry
-from bodeb.corpus.records import read_objects
-from bodeb.corpus.sources import FileSource, resolve
-from bodeb.corpus.splits import split_in_path
-from bodeb.corpus.store import Store
-from bodeb.support.errors import BodebError
-from bodeb.support.files import cache_dir
+from bodeb.corpus.prompts import read_prompts
+from bodeb.corpus.reading import RawDialogue, Reading, describe_entry
+from bodeb.corpus.sources.document import UnknownFormat
+from bodeb.corpus.sources.files import FileSource, GivenData, resolve
+from bodeb.corpus.splits import Placed, split_in_path
+from bodeb.corpus.store import Store, cached_store
+from bodeb.support.errors import BodebError, did_you_mean
 from bodeb.support.terminal import progress_bar
 
 
@@ -32,148 +33,119 @@ def _readers_digest() -> str:
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
-class _Pass:
-    def __init__(self, name: str, options: CorpusOptions) -> None:
-        self.name = name
-        self.reading = Reading(options)
-        self.speakers: Counter[str] = Counter()
-        self.all_are_questions = True
-        self.files_by_split: Counter[str | None] = Counter()
-
-    def assembled(self, drafts: Iterable[Draft], split: str | None) -> Iterator[Placed]:
-        """One file's dialogues. If most of it cannot be read, the format is wrong or the file is damaged."""
-        reading = self.reading
-        reading.unreadable, reading.first_fault, reading.rows_read = 0, "", 0
-        records = 0
-        splits = set()
-        for draft in drafts:
-            records += 1
-            if dialogue := assemble(draft, reading):
-                splits.add(draft.split or split)
-                yield draft.split or split, dialogue
-        self.files_by_split.update(splits)
-        records = max(records, reading.rows_read)
-        if reading.unreadable > records:
-            raise (BodebError if records else UnknownFormat)(
-                f"{reading.first_fault}. In all, {reading.unreadable:,} of {reading.unreadable + records:,} "
-                "records cannot be read. Repair the file, or name its layout with --format."
-            )
-
-    def files(self, source: FileSource) -> Iterator[Placed]:
-        reading = self.reading
-        refused: dict[str | None, UnknownFormat] = {}
-        for inner_path, document in source.documents(reading):
-            reading.name, reading.split = document.name, split_in_path(inner_path)
-            skipped = deepcopy(reading.skipped)
-            try:
-                yield from self.assembled(formats.read(document, reading), reading.split)
-            except UnknownFormat as refusal:
-                if document.name == source.name:
-                    raise
-                refused.setdefault(reading.split, refusal)
-                reading.skipped = skipped
-                reading.skip("files in no known format (run on one alone to see why)", None)
-        for drafts, split in backlog_chats(reading):
-            yield from self.assembled(drafts, split)
-        for split, first in refused.items():
-            # A stray file may be passed over, but not the only one of its split, nor all of them.
-            if not (self.files_by_split[split] if split else self.files_by_split.total()):
-                raise first
-        for unfinished in reading.waiting:
-            raise BodebError(unfinished)
-
-    def finished(self, dialogues: Iterable[Placed]) -> Iterator[Placed]:
-        speaker = self.reading.options.speaker
-        count = replies = kept = 0
-        with progress_bar(counted=False) as progress:
-            task = progress.add_task(f"Reading {self.name}", total=None)
-            for split, dialogue in cut_long_scripts(dialogues, self.reading, self.name):
-                self._count_speakers(dialogue.speakers or ())
-                dialogue = choose_speaker(dialogue, speaker) if speaker else dialogue
-                count += 1
-                kept += sum(map(len, dialogue.turns))
-                self.all_are_questions &= bool(dialogue.answers)
-                replies += len(dialogue.replies)
-                if count % 5000 == 0:
-                    progress.update(task, description=f"Reading {self.name}: {count:,} conversations")
-                yield split, dialogue
-        if count and speaker and not replies:
-            raise BodebError(self._no_such_speaker(speaker))
-        if not replies:
-            raise BodebError(self._nothing_to_predict())
-        if self.reading.dropped > kept and self.reading.encodings and not self.reading.options.format:
-            name = self.reading.formats.most_common(1)[0][0]
-            skipped = "; ".join(describe_entry(entry, 1) for entry in self.reading.skipped.entries.values())
-            raise BodebError(
-                f"{self.name}: read as {name}, most of its text would be dropped: {skipped}. Name the right "
-                f"layout with --format or the column flags, or pass --format {name} to accept this reading."
-            )
-
-    def _nothing_to_predict(self) -> str:
-        message = f"{self.name} holds no conversation with a reply to predict."
-        for entry in self.reading.skipped.entries.values():
-            message += f" Skipped {describe_entry(entry, 1)}."
-        message += " A conversation needs at least two turns, by different speakers."
-        for layout in list(self.reading.layouts)[:1]:
-            message += f" It was read as {layout}; flags such as --conversation-column change that."
-        return message
-
-    def _count_speakers(self, names: Iterable[str]) -> None:
-        self.speakers.update(names)
-        # A chat log has as many names as users, and only the frequent ones are ever shown.
-        if len(self.speakers) > 50_000:
-            self.speakers = Counter(dict(self.speakers.most_common(5000)))
-
-    def _no_such_speaker(self, speaker: str) -> str:
-        if not self.speakers:
-            return f"{self.name} names no speakers. Use --speaker first or second, or --speaker-column."
-        spellings = {name.casefold(): name for name in self.speakers}
-        close = difflib.get_close_matches(speaker.casefold(), spellings, n=1)
-        guess = f" Did you mean {spellings[close[0]]}?" if close and close[0] != speaker.casefold() else ""
-        commonest = ", ".join(f"{name} ({count:,})" for name, count in self.speakers.most_common(10))
-        return f"{self.name} has no replies by {speaker!r}.{guess} Its main speakers: {commonest}."
-
-    def report(self) -> dict[str, Any]:
-        reading = self.reading
-        unnamed = self.files_by_split[None]
-        return {
-            "name": self.name,
-            "formats": [name for name, _ in reading.formats.most_common()],
-            "encodings": [name for name, _ in reading.encodings.most_common()],
-            "layouts": list(reading.layouts)[:10],
-            "speakers": dict(self.speakers.most_common(20)),
-            "skipped": list(reading.skipped.entries.values()),
-            "questions": self.all_are_questions,
-            "notes": list(reading.notes.entries.values()),
-            # Among many episodes, `the_test.txt` is only a title.
-            "splits_are_meant": unnamed <= 2 * (self.files_by_split.total() - unnamed),
-        }
+def _assembled(drafts: Iterable[RawDialogue], reading: Reading) -> Iterator[Placed]:
+    """One file's dialogues. If most of it cannot be read, the format is wrong or the file is damaged."""
+    reading.unreadable, reading.first_fault, reading.rows_read = 0, "", 0
+    records, splits = 0, set()
+    for draft in drafts:
+        records += 1
+        for dialogue in assemble(draft, reading):
+            splits.add(split := draft.split or reading.split)
+            yield split, dialogue
+    reading.files_by_split.update(splits)
+    if reading.unreadable > (records := max(records, reading.rows_read)):
+        raise (BodebError if records else UnknownFormat)(
+            f"{reading.first_fault}. In all, {reading.unreadable:,} of {reading.unreadable + records:,} "
+            "records cannot be read. Repair the file, or name its layout with --format."
+        )
 
 
-def _with_name(store: Store, name: str) -> Store:
-    """The same content may have been cached from another path, which the report's places would show."""
-    cached_as = store.report["name"]
-    for entry in store.report["skipped"] + store.report["notes"]:
-        entry["places"] = [
-            name + place.removeprefix(cached_as) if place.startswith(cached_as) else place
-            for place in entry["places"]
-        ]
+def _in_files(source: FileSource, reading: Reading) -> Iterator[Placed]:
+    refused: dict[str | None, UnknownFormat] = {}
+    exports = tuple(source.export_folders(reading.options, formats.is_an_apps_chat))
+    for inner_path, document in source.documents(reading):
+        reading.split, skipped = split_in_path(inner_path), deepcopy(reading.skipped)
+        if inner_path.startswith(exports) and not formats.is_an_apps_chat(document):
+            reading.skip("files in an app's export that are not its chats (move your own out of it)")
+            continue
+        try:
+            yield from _assembled(formats.read(document, reading), reading)
+        except UnknownFormat as refusal:
+            refused.setdefault(reading.split, refusal)
+            reading.skipped = skipped
+            reading.skip("files in no known format (run on one alone to see why)")
+    for drafts in backlog_chats(reading):
+        yield from _assembled(drafts, reading)
+    for split, first in refused.items():
+        # A stray file may be passed over, but not the only one of its split, nor all of them.
+        if not (reading.files_by_split[split] if split else reading.files_by_split.total()):
+            raise first
+    for unfinished in reading.waiting:
+        raise BodebError(unfinished)
+
+
+def _in_objects(source: GivenData, reading: Reading) -> Iterator[Placed]:
+    reading.formats["python"] += 1
+    for _, records in groupby(object_records(source.items), lambda record: record.split):
+        yield from _assembled(RecordParser(reading).read(records), reading)
+
+
+def _dialogues(
+    source: FileSource | GivenData, options: CorpusOptions, report: dict[str, Any]
+) -> Iterator[Placed]:
+    """After the last of them, `report` holds what the pass found."""
+    name, reading, speakers = source.name, Reading(options, source.name), Counter[str]()
+    read = _in_files(source, reading) if isinstance(source, FileSource) else _in_objects(source, reading)
+    kept, has_reply, are_questions = 0, False, True
+    with progress_bar() as bar:
+        for split, whole in bar.track(cut_long_scripts(read, reading, name), description=f"Reading {name}"):
+            speakers.update(whole.speakers)
+            if len(speakers) > 50_000:  # A chat log has as many as users, and only the frequent are shown.
+                speakers = Counter(dict(speakers.most_common(5000)))
+            dialogue = choose_speaker(whole, options.speaker) if options.speaker else whole
+            kept += sum(map(len, dialogue.turns))
+            has_reply = has_reply or bool(dialogue.replies)
+            are_questions &= bool(dialogue.answers)
+            yield split, dialogue
+    if kept and options.speaker and not has_reply:
+        commonest = ", ".join(f"{each} ({count:,})" for each, count in speakers.most_common(10))
+        raise BodebError(
+            f"{name} has no replies by {options.speaker!r}.{did_you_mean(options.speaker, speakers)} Its main "
+            f"speakers: {commonest or 'none is named. Use --speaker first or second, or --speaker-column'}."
+        )
+    skipped = "; ".join(describe_entry(entry, 1) for entry in reading.skipped.values()) or "nothing"
+    taken_for = [each for each, _ in reading.formats.most_common()]
+    if not has_reply:
+        hint = " It was read as {}; flags such as --conversation-column change that." * bool(reading.layouts)
+        raise BodebError(
+            f"{name} holds no conversation with a reply to predict, which takes two turns by different "
+            f"speakers. Skipped {skipped}.{hint.format(*reading.layouts)}"
+        )
+    if reading.dropped > kept and reading.encodings and not options.format:
+        raise BodebError(
+            f"{name}: read as {taken_for[0]}, most of its text would be dropped: {skipped}. Name the right "
+            f"layout with --format or the column flags, or pass --format {taken_for[0]} to accept this reading."
+        )
+    report |= {
+        "formats": taken_for,
+        "encodings": [each for each, _ in reading.encodings.most_common()],
+        "layouts": list(reading.layouts)[:10],
+        "speakers": dict(speakers.most_common(20)),
+        "skipped": list(reading.skipped.values()),
+        "questions": are_questions,
+        "notes": list(reading.notes.values()),
+        # Among many episodes, `the_test.txt` is only a title.
+        "splits_are_meant": 3 * reading.files_by_split[None] <= 2 * reading.files_by_split.total(),
+    }
+
+
+def ingest(given: Any, options: CorpusOptions) -> Store:
+    source, key = resolve(given), None
+    if isinstance(source, FileSource):
+        flags = options.model_dump_json(exclude={"exclude_leaks", "resplit"})
+        read = _readers_digest(), source.name, source.digest(), flags
+        key = hashlib.sha256(ascii(read).encode()).hexdigest()[:32]
+    try:
+        store = cached_store(key, partial(_dialogues, source, options), options.mask_private)
+    except BodebError as refusal:
+        prompts = None
+        with suppress(BodebError):
+            prompts = read_prompts(source, options)
+        if not prompts:
+            raise
+        raise BodebError(
+            f"{source.name} holds only prompts, with no replies to learn. `bodeb generate MODEL FILE --out "
+            f"data.jsonl` writes some. If it is meant as conversations: {refusal}"
+        ) from None
+    store.source = source
     return store
-
-
-def ingest(source: Any, options: CorpusOptions) -> tuple[str, Store]:
-    """The source's name for messages, and its store."""
-    root = cache_dir("corpora")
-    name = "the given data"
-    if isinstance(source, str | os.PathLike):
-        name, source = resolve(source)
-    run = _Pass(name, options)
-    if not isinstance(source, FileSource):
-        run.reading.name = name
-        dialogues = run.assembled(read_objects(source, run.reading), None)
-        return name, Store.build(root, None, run.finished(dialogues), run.report, options.mask_private)
-    read_with = options.model_dump_json(exclude={"exclude_leaks", "resplit"})
-    key = hashlib.sha256(f"{_readers_digest()} {source.digest()} {read_with}".encode()).hexdigest()[:32]
-    if store := Store.find(root / key):
-        return name, _with_name(store, name)
-    return name, Store.build(root, key, run.finished(run.files(source)), run.report, options.mask_private)

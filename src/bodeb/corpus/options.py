@@ -10,16 +10,18 @@ class CorpusOptions(Settings):
 
     speaker: str | None = None
     """Predict only this speaker's turns: a name, `assistant`, `first` or `second`."""
-    exclude_leaks: bool = False
-    """Leave out validation and test replies that are also in train, after the same turn."""
+    exclude_leaks: bool | None = None
+    """Held-out replies that are also in train, after the same turn, are not scored. `--no-exclude-leaks` scores
+    the split as it was published."""
     resplit: bool = False
     """Ignore the corpus's own splits, and divide it 90/5/5."""
     scene_turns: int | None = Field(default=None, ge=0)
     """Cut conversations into scenes of this many turns; 0 never cuts, even at a long silence."""
     detokenize: bool | None = None
     """Close up tokenised text, such as `don ' t go .` By default only DailyDialog is."""
-    mask_private: bool = False
-    """Replace e-mail addresses, phone numbers and card numbers, which a tuned model would repeat."""
+    mask_private: bool | None = None
+    """Card numbers, secrets, e-mail addresses and phone numbers are masked, apart from the bot's own addresses
+    and numbers. `--mask-private` masks those too, and `--no-mask-private` nothing."""
     format: str | None = None
     """Such as json, table, transcript, whatsapp, subtitles or lines. An unknown name lists them all."""
     encoding: str | None = None
@@ -46,8 +48,12 @@ class CorpusOptions(Settings):
         return self.delimiter or ",\t;|"
 
     @property
+    def flagged_columns(self) -> tuple[str | None, ...]:
+        return self.text_column, self.speaker_column, self.prompt_column, self.response_column
+
+    @property
     def names_columns(self) -> bool:
-        return any(value for flag, value in self if flag.endswith(("_column", "columns")))
+        return any((*self.flagged_columns, self.conversation_column, self.columns))
 
     @field_validator("encoding")
     @classmethod

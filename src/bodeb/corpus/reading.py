@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 from bodeb.corpus.options import CorpusOptions
 from bodeb.corpus.spool import Spool
+from bodeb.support.errors import BodebError
 
 Place = int | str
 """A line's number, or a phrase such as `row 7`."""
 
+CONVERSATION_TURNS = 10_000
+"""A script that runs on for longer with no boundary is continued as a new conversation."""
 _PLACES_KEPT = 10
 
 
@@ -20,10 +23,13 @@ class Turn(NamedTuple):
     answers: tuple[str, ...] = ()
     aside: str = ""
     """Why it is not speech, if it is not. It is counted under that reason."""
+    role: str = ""
+    """`user` or `assistant`, where the file says so apart from the speaker's name."""
 
 
+SIDES = ("user", "assistant")
 NOTICE, MEDIA, REASONING = "notices left out", "media left out", "reasoning left out"
-TOOL, REJECTED = "tool messages left out", "rejected answers left out"
+TOOL, REJECTED, PRIVATE = "tool messages left out", "rejected answers left out", "private notes left out"
 
 
 class Record(NamedTuple):
@@ -36,7 +42,7 @@ class Record(NamedTuple):
 
 
 @dataclass(slots=True)
-class Draft:
+class RawDialogue:
     """A conversation as its file has it: turns may be empty, unmerged or system prompts."""
 
     turns: list[Turn]
@@ -45,22 +51,19 @@ class Draft:
     system: str | None = None
     split: str | None = None
     tokenised: bool = False
+    is_exact: bool = False
+    """Its text is taken as it stands, with its spaces, line ends and tags."""
 
 
 def describe_place(name: str, place: Place | None) -> str:
-    if place is None:
-        return name
-    return f"{name}, line {place}" if isinstance(place, int) else f"{name}, {place}"
+    return f"{name}, line {place}" if isinstance(place, int) else f"{name}, {place}" if place else name
 
 
-@dataclass
-class Tally:
+class Tally(dict[str, dict[str, Any]]):
     """Counts by reason, each with the first few places."""
 
-    entries: dict[str, dict[str, Any]] = field(default_factory=dict)
-
     def add(self, reason: str, name: str, place: Place | None = None) -> None:
-        entry = self.entries.setdefault(reason, {"reason": reason, "count": 0, "places": []})
+        entry = self.setdefault(reason, {"reason": reason, "count": 0, "places": []})
         entry["count"] += 1
         if len(entry["places"]) < _PLACES_KEPT and describe_place(name, place) not in entry["places"]:
             entry["places"].append(describe_place(name, place))
@@ -81,6 +84,7 @@ class Reading:
     """The file being read, and the split that its path names."""
     formats: Counter[str] = field(default_factory=Counter)
     encodings: Counter[str] = field(default_factory=Counter)
+    files_by_split: Counter[str | None] = field(default_factory=Counter)
     layouts: dict[str, None] = field(default_factory=dict)
     """How columns and keys were understood, as an ordered set."""
     skipped: Tally = field(default_factory=Tally)
@@ -98,7 +102,7 @@ class Reading:
     unreadable: int = 0
     first_fault: str = ""
 
-    def skip(self, reason: str, place: Place | None, text: str = "") -> None:
+    def skip(self, reason: str, place: Place | None = None, text: str = "") -> None:
         """A sound record that gives no conversation."""
         self.dropped += len(text)
         self.skipped.add(reason, self.name, place)
@@ -108,6 +112,11 @@ class Reading:
         self.skip(reason, place)
         self.unreadable += 1
         self.first_fault = self.first_fault or f"{describe_place(self.name, place)}: {reason}"
+
+    def insist(self, fix: str) -> None:
+        """Where no record may be lost, one that could not be read is an error."""
+        if self.first_fault:
+            raise BodebError(f"{self.first_fault}. {fix}")
 
     def note(self, reason: str, place: Place | None = None) -> None:
         """Something left out or changed by design, which `bodeb data` lists and nothing warns of."""

@@ -4,9 +4,13 @@ import re
 
 import numpy as np
 
+from bodeb.corpus.dialogue import Dialogue
+
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST, UNDECLARED = range(4)
 HELD_OUT_SHARE = 0.05
+Placed = tuple[str | None, Dialogue]
+"""The split that the corpus itself declares, if any, and the dialogue."""
 
 _NAMES = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
@@ -26,17 +30,6 @@ def split_in_path(path: str) -> str | None:
         if len(named) == 1:
             return named.pop()
     return None
-
-
-def declared_splits(declared: np.ndarray) -> np.ndarray:
-    """Dialogues with no split are training data, unless the corpus has both its own train and held-out data.
-
-    Then they stay UNDECLARED and unused: DailyDialog's archive has the whole corpus beside its splits.
-    """
-    splits = declared.copy()
-    if not ((splits == TRAIN).any() and np.isin(splits, (VALIDATION, TEST)).any()):
-        splits[splits == UNDECLARED] = TRAIN
-    return splits
 
 
 def carve(splits: np.ndarray, keys: np.ndarray, eligible: np.ndarray) -> np.ndarray:
@@ -64,10 +57,11 @@ def assign_splits(declared: np.ndarray, keys: np.ndarray, has_reply: np.ndarray)
 
     The split ignores `--speaker` where it can, so that runs with and without it hold out the same text.
     """
-    own = declared_splits(declared)
+    # Dialogues with no split are training data, unless the corpus has both its own train and held-out data.
+    # Then they are not used: DailyDialog's archive has the whole corpus beside its splits.
+    is_divided = (declared == TRAIN).any() and np.isin(declared, (VALIDATION, TEST)).any()
+    own = np.where((declared == UNDECLARED) & ~is_divided, np.uint8(TRAIN), declared)
     splits = carve(own, keys, np.ones_like(has_reply))
-    if len(np.unique(splits[has_reply])) < len(np.unique(splits)):
-        narrowed = carve(own, keys, has_reply)
-        if len(np.unique(narrowed[has_reply])) > len(np.unique(splits[has_reply])):
-            return narrowed, True
-    return splits, False
+    answered = len(np.unique(splits[has_reply]))
+    narrowed = carve(own, keys, has_reply) if answered < len(np.unique(splits)) else splits
+    return (narrowed, True) if len(np.unique(narrowed[has_reply])) > answered else (splits, False)

@@ -13,9 +13,9 @@ from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
 from bodeb.support.errors import BodebError
+from bodeb.support.text import REASONING
 
 _PLACEHOLDER = re.compile("\ue000(\\w+)\ue001")
-REASONING = {"<think>": "</think>", "[THINK]": "[/THINK]", "<|channel>": "<channel|>"}
 # The day that Llama 3's own template falls back on.
 TODAY = date(2024, 7, 26)
 

@@ -3,7 +3,10 @@
 `bodeb.json` is written last, so a folder that has it is whole.
 """
 
+import hashlib
 import json
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -15,6 +18,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from bodeb.bayes.settings import BayesSettings
 from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.support.errors import BodebError
+from bodeb.support.files import cache_dir, writing
+from bodeb.support.seeds import derive_seed
 from bodeb.support.settings import describe_invalid
 
 FORMAT_VERSION = 1
@@ -24,6 +29,9 @@ LATENT = "latent.safetensors"
 GGUF = "model.gguf"
 LOG = "log.jsonl"
 ACCOUNT = "account.html"
+CONFIG = "config.json"
+# Present while a model's files are being moved into place.
+UNFINISHED = ".bodeb-unfinished"
 ADAPTER = "lora.safetensors"
 OLDER_TOKENIZER_FILES = (
     "tokenizer.model",
@@ -65,6 +73,8 @@ class ModelCard(BaseModel):
     system: str | None = None
     noise_seed: int = 0
     corpus_fingerprint: str = ""
+    seen: str = Field("", pattern="^[0-9a-f]*$")
+    """Names the record of what it was trained on."""
     settings: dict[str, Any] = {}
     training: dict[str, Any] = {}
     decoding: dict[str, Any] = {}
@@ -81,8 +91,46 @@ class ModelCard(BaseModel):
                 "decoding": True,
                 "calibration": True,
                 "rendering_version": True,
+                "seen": True,
             }
         )
+
+
+def is_hub_name(base: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+(@\S+)?", base)) and not Path(base).exists()
+
+
+def public_name(base: str) -> str:
+    """What may be published of a base model: a local path is nobody else's business."""
+    return base if not base or is_hub_name(base) else Path(os.path.abspath(base)).name  # noqa: PTH100 (keeps a link's name)
+
+
+def base_settings(base: str) -> dict[str, str | None]:
+    """How a card names its base. Two folders of one name are told apart by their card, or by their weights' ends."""
+    folder, identity = Path(base), None
+    if base and (card := read_card(folder)):
+        identity = f"{derive_seed(card.identity):016x}"
+    elif base and folder.is_dir():
+        digest = hashlib.sha256()
+        for path in sorted([*folder.glob("*.safetensors"), *folder.glob("*.bin")]):
+            with path.open("rb") as file:
+                file.seek(max(0, path.stat().st_size - 2**20))
+                digest.update(file.read())
+        identity = digest.hexdigest()[:16]
+    return {"base": public_name(base), "base_identity": identity}
+
+
+def account_folder(folder: Path, *, make: bool = False) -> Path:
+    """For what tells of a model's corpus: beside the model's folder, so that the folder itself can be published."""
+    folder = folder.resolve()
+    place = folder.parent / f"{folder.name}.account"
+    if not (place.is_dir() or (os.access(folder.parent, os.W_OK) and not place.exists())):
+        place = cache_dir("accounts") / f"{derive_seed(str(folder)):016x}"
+    if make and not place.exists():
+        with writing(place):
+            place.mkdir(0o700)
+            (place / ".gitignore").write_text("*\n")
+    return place
 
 
 @contextmanager
@@ -96,9 +144,15 @@ def blaming_the_card(folder: Path, key: str = "") -> Iterator[None]:
         raise BodebError(f"{place}: {cause}. Correct the file, or copy the model folder again.") from None
 
 
+def is_finished(folder: Path) -> bool:
+    return (folder / CARD).exists() and (folder / CONFIG).exists() and not (folder / UNFINISHED).exists()
+
+
 def read_card(folder: Path) -> ModelCard | None:
     """None for a model that bodeb did not make."""
     path = folder / CARD
+    if (folder / UNFINISHED).exists():
+        raise BodebError(f"{folder}: writing it has not finished. Repeat the command that made it.")
     if not path.is_file():
         _refuse_what_needs_a_card(folder)
         return None

@@ -17,7 +17,7 @@ class Method:
     unused: tuple[str, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)
     baseline: str = ""
-    """For a baseline, its MODULE.CLASS in `bodeb.models.baselines`."""
+    """For a baseline, its MODULE.CLASS in `bodeb.baselines`."""
     takes: tuple[str, ...] = ()
     """The fields of `BaselineSettings` that it uses."""
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bodeb.models.attention import Attention, AttentionLayer, Sequences
 
-Run = Callable[[Tensor, Tensor, Attention, Tensor], Tensor]
+PackedPass = Callable[[Tensor, Tensor, Attention, Tensor], Tensor]
 
 _PLAIN_LAYERS = {"attention", "full_attention", "sliding_attention"}
 _IDS = [5, 3, 7, 4]
@@ -32,7 +32,7 @@ def logits_alone(stock: Any) -> Tensor:
 
 
 @torch.no_grad()
-def packs_alike(stock: Any, run: Run, alone: Tensor) -> bool:
+def packs_alike(stock: Any, run: PackedPass, alone: Tensor) -> bool:
     """Read the same tokens after another sequence. Every layer must attend once, with keys of one shape."""
     config, seen = stock.config.get_text_config(), list[tuple[AttentionLayer, torch.Size]]()
     ids, sequences = torch.tensor([9, 8, 6, *_IDS], device=stock.device), Sequences([3, 4], stock.device)

@@ -3,15 +3,16 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from huggingface_hub import errors as hub_errors
+from huggingface_hub import try_to_load_from_cache
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPT2Config, PreTrainedModel
-from transformers.utils import cached_file
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from bodeb.models.folder import OLDER_TOKENIZER_FILES, check_window, read_card
 from bodeb.models.methods import METHODS
@@ -34,6 +35,14 @@ _HUB_FAULTS = {
         "there is no such folder or downloaded model, and Hugging Face cannot be reached. Check the connection "
         "and HF_HUB_OFFLINE."
     ),
+}
+_REFUSALS = {
+    401: "Hugging Face refuses your token, which is wrong or has expired. Correct HF_TOKEN, or run `hf auth login`.",
+    403: (
+        "your Hugging Face token may not read this model. In the token's settings, give it read access to this "
+        "repository, or to public gated ones."
+    ),
+    429: "Hugging Face is limiting your requests. Wait a few minutes, or run `hf auth login`.",
 }
 
 
@@ -65,10 +74,28 @@ def _opening(source: str) -> Iterator[dict[str, Any]]:
         raise BodebError(f"{source}: {_explained(error, folder.exists())}") from None
 
 
+def _refusal(error: BaseException) -> str | None:
+    """The hub's client reports a refused token as a failure to connect, or as a missing model."""
+    if (
+        not isinstance(error, hub_errors.HfHubHTTPError)
+        or (response := getattr(error, "response", None)) is None
+    ):
+        return None
+    # A good token gets a 404 for a missing model. With none, that is a 401.
+    is_bad_token = response.status_code == 401 and "authorization" in response.request.headers
+    return (
+        _REFUSALS.get(response.status_code)
+        if is_bad_token or type(error) is hub_errors.HfHubHTTPError
+        else None
+    )
+
+
 def _explained(error: BaseException, is_folder: bool) -> str:
     causes = [error]
     while cause := causes[-1].__cause__:
         causes.append(cause)
+    if refusal := next(filter(None, map(_refusal, causes)), None):
+        return refusal
     for kind, explanation in _HUB_FAULTS.items():
         if any(isinstance(cause, kind) for cause in causes):
             return explanation
@@ -87,10 +114,17 @@ def _inside_a_folder(path: Path) -> bool:
     return len(path.parts) > 2
 
 
+def _adds_bos(tokenizer: Any) -> bool:
+    return bool(tokenizer.encode("a")[:1] == [tokenizer.bos_token_id])
+
+
 def load_tokenizer(source: str) -> Any:
     with _opening(source) as where:
-        tokenizer = AutoTokenizer.from_pretrained(**where)
+        tokenizer: Any = AutoTokenizer.from_pretrained(**where)
         tokenizer.name_or_path = source
+        # transformers 5 follows tokenizer.json alone, which may add the BOS that the model's makers turned off.
+        if get_tokenizer_config(**where).get("add_bos_token") is False and _adds_bos(tokenizer):
+            tokenizer.add_bos_token = False
         if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
             raise BodebError(f"{source}: no usable tokenizer was found. The model needs a tokenizer.json.")
     return tokenizer
@@ -102,11 +136,20 @@ def save_tokenizer(tokenizer: Any, folder: Path, base: str = "") -> None:
     A folder may have been saved without them, so its `base` is asked too, if that is still on this machine.
     """
     tokenizer.save_pretrained(folder)
-    for source, revision in map(name_and_revision, filter(None, [base, tokenizer.name_or_path])):
+    # A card gives a local base by its bare name, which here could be any folder's.
+    for source, revision in map(name_and_revision, [base] * ("/" in base) + [tokenizer.name_or_path]):
         for name in OLDER_TOKENIZER_FILES:
-            with suppress(OSError):
-                if found := cached_file(source, name, revision=revision, local_files_only=True):
-                    shutil.copyfile(found, folder / name)
+            found = (
+                try_to_load_from_cache(source, name, revision=revision)
+                if _is_repository(source)
+                else Path(source, name)
+            )
+            if isinstance(found, str | Path) and Path(found).is_file():
+                shutil.copyfile(found, folder / name)
+
+
+def _is_repository(source: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source)) and not Path(source).exists()
 
 
 def _refuse_own_network(source: str) -> None:

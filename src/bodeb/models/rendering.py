@@ -42,13 +42,15 @@ class Rendered:
     """True at each token of a scored turn, and at the token that ends it."""
     starts: list[int]
     """Where the history may begin. Ids before the first are the opening: the system prompt and any markup."""
+    keeps_messages: bool = True
+    """Whether a reply needs the whole message before it. The papers' bare turns make do with its end."""
 
 
 class Renderer:
     def __init__(
         self, tokenizer: Any, style: Rendering | None = None, version: int = RENDERING_VERSION
     ) -> None:
-        self.version = version
+        self.version, self._bytes = version, dict[int, bytes]()
         self.style: Rendering = style or default_rendering(tokenizer)
         # A private copy, on which control tokens are plain text and nothing is cut or padded.
         self._plain = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
@@ -78,6 +80,10 @@ class Renderer:
         if not ids or self._plain.decode(ids[-1:]) != text:
             raise BodebError(f"{model}: the tokenizer has no token for {text!r}. {advice('eos')}")
         return ids[-1]
+
+    @property
+    def tokenizer_json(self) -> str:
+        return self._with_controls.to_str()
 
     @property
     def fingerprint(self) -> str:
@@ -128,7 +134,7 @@ class Renderer:
         scored = np.zeros(len(ids), np.bool_)
         for position in conversation.scored:
             scored[starts[position] : starts[position] + len(turns[position]) + 1] = True
-        return Rendered(np.array(ids, np.int64), scored, starts)
+        return Rendered(np.array(ids, np.int64), scored, starts, keeps_messages=bool(system))
 
     @staticmethod
     def _render_chat(template: ChatTemplate, conversation: Conversation, texts: list[str]) -> Rendered:
@@ -160,6 +166,11 @@ class Renderer:
         return [stream.step(self._plain, token) or "" for token in ids]
 
     def token_bytes(self, token: int) -> bytes:
+        if token not in self._bytes:
+            self._bytes[token] = self._bytes_of(token)
+        return self._bytes[token]
+
+    def _bytes_of(self, token: int) -> bytes:
         before, piece = self.encode("a"), self._plain.id_to_token(token) or ""
         text = self.decode([*before, token])[len(self.decode(before)) :] or piece
         if "\ufffd" in text and (byte := re.fullmatch("<0x(..)>", piece)):
@@ -171,11 +182,9 @@ class Renderer:
     def decode(self, ids: Sequence[int]) -> str:
         return self._plain.decode(list(ids), skip_special_tokens=True)
 
-    def token_texts(self, *, spaced: bool = False) -> list[str]:
-        """Each id's text; control tokens have none. Unless `spaced`, some tokenizers drop a word's first space."""
-        before = self.encode("a") if spaced else []
-        skipped, ids = len(self.decode(before)), range(self._plain.get_vocab_size())
-        return [text[skipped:] for text in self._plain.decode_batch([[*before, i] for i in ids])]
+    def token_texts(self) -> list[str]:
+        """Each id's text; control tokens have none. Some tokenizers drop a word's first space."""
+        return self._plain.decode_batch([[i] for i in range(self._plain.get_vocab_size())])
 
     def end_tokens(self, token_texts: list[str], declared: int | list[int] | None = None) -> set[int]:
         """The ids that end a reply. `declared` is a generation config's. Reasoning is no reply, so it may not begin."""

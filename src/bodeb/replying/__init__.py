@@ -1,1 +1,1 @@
-"""Text in, text out: a loaded model, conversations, replies files and calibration."""
+"""A conversation in, replies out, on any engine: the decoder's choice, confidence and handing over."""

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bodeb.engine.decoder import choose_decoder
-from bodeb.engine.settings import DecodingSettings
-from bodeb.replying.messages import Generated, Prompt, Token
+from bodeb.engines.protocol import Generated, Token
+from bodeb.replying.prompting import Prompt
 from bodeb.replying.replier import Replier
+from bodeb.replying.settings import DecodingSettings
 from bodeb.support.errors import BodebError
 
 _TRIES_AT_ONCE = 4
-# Small weight noise often leaves a reply as it was, and so does a question with one answer. These then follow.
-_FALLBACK_TEMPERATURES = (0.7, 1.0)
+"""For a decoder that does not avoid what was shown, and may give it again by chance."""
 
 
 def _pieces(generated: Generated) -> list[Token]:
@@ -24,7 +23,7 @@ class ChatSession:
     def __init__(self, replier: Replier, settings: DecodingSettings, system: str | None) -> None:
         self._replier, self._settings, self._system = replier, settings, system
         self._drawn = 0
-        self._offered: set[str] = set()
+        self._offered: list[str] = []
         self.turns: list[str] = []
         self.last: Generated | None = None
         """The last reply, with its measures."""
@@ -48,7 +47,7 @@ class ChatSession:
         for piece in pieces:
             reply += piece.text
             yield piece
-        self.turns, self._offered = [*turns, reply.strip()], {reply.strip()}
+        self.turns, self._offered = [*turns, reply.strip()], [reply.strip()]
 
     def _streamed(self, prompt: Prompt) -> Iterator[str]:
         self.last = yield from self._replier.stream(prompt, self._settings)
@@ -57,21 +56,11 @@ class ChatSession:
         """Replace the last reply with one that has not been offered yet."""
         if not self.turns:
             raise BodebError("There is no reply to replace yet. Say something first.")
-        usual = choose_decoder(self._settings, self._replier.card)
-        sampling = (
-            replace(usual, avoidance=0.0, temperature=0.0, repeat_penalty=0.0) if usual.avoidance else usual
-        )
-        warmer = [
-            replace(sampling, temperature=t) for t in _FALLBACK_TEMPERATURES if t > sampling.temperature
-        ]
-        for decoder in (usual, *warmer):
-            prompt = self._prompt(self.turns[:-1], 1 if decoder.avoidance else _TRIES_AT_ONCE)
-            prompt = replace(prompt, avoid=tuple(sorted(self._offered)))
-            for generated in self._replier.generate([prompt], self._settings, decoder):
-                if generated.text not in self._offered:
-                    self._offered.add(generated.text)
-                    self.turns[-1], self.last = generated.text, generated
-                    return _pieces(generated)
-        raise BodebError(
-            "The model keeps to the replies it has given. Try other words, or a higher --variety."
-        )
+        tries = 1 if self._replier.decoder(self._settings).varies else _TRIES_AT_ONCE
+        prompt = replace(self._prompt(self.turns[:-1], tries), avoid=tuple(self._offered))
+        for generated in self._replier.generate([prompt], self._settings):
+            if not (generated.repeat or generated.text in self._offered):
+                self._offered.append(generated.text)
+                self.turns[-1], self.last = generated.text, generated
+                return _pieces(generated)
+        raise BodebError("The model has no other reply to that. It may have one right answer.")

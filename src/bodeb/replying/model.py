@@ -2,21 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bodeb.corpus import CorpusOptions, open_corpus
-from bodeb.engine.settings import DecodingSettings
-from bodeb.replying.likelihood import Likelihood, corpus_perplexity, score_reply
-from bodeb.replying.messages import Generated
+from bodeb.engines.protocol import Generated
 from bodeb.replying.prompting import PromptSettings, Turns, prompt_of
 from bodeb.replying.replier import Replier
+from bodeb.replying.settings import DecodingSettings
 from bodeb.support.errors import BodebError
 from bodeb.support.settings import grouped
+
+if TYPE_CHECKING:
+    from bodeb.replying.likelihood import Likelihood
 
 
 class Model:
     """Made by `bodeb.load`. `settings` are the decoding flags of `bodeb generate`, such as `seed` and `variety`,
-    and `logits_processor`, `stop`, `avoid`, `logprobs`, `top_logprobs`, `presence_penalty` and `frequency_penalty`.
+    and `logits_processor`, `stop`, `avoid`, `schema`, `logprobs` and `top_logprobs`.
 
     A context is the user's message, or all turns so far, oldest first: strings, or messages with a `role` and
     `content`. It is for one thread.
@@ -24,6 +25,10 @@ class Model:
 
     def __init__(self, replier: Replier) -> None:
         self._replier = replier
+
+    def close(self) -> None:
+        """Stop a `llama-server` that was started for this model. That also happens when the model is collected."""
+        self._replier.engine.close()
 
     def reply(self, context: Turns, *, system: str | None = None, **settings: Any) -> str:
         return self.replies([context], system=system, **settings)[0]
@@ -40,8 +45,8 @@ class Model:
     def answers(
         self, context: Turns, draws: int = 1, *, system: str | None = None, **settings: Any
     ) -> list[Generated]:
-        """`draws` replies to one context, each with its confidence, its tokens and how unsure the model is of them."""
-        prompting, decoding = grouped({"uncertainty": True, **settings}, PromptSettings, DecodingSettings)
+        """`draws` replies to one context, each with its confidence, its tokens and whether it is a `repeat`."""
+        prompting, decoding = grouped(settings, PromptSettings, DecodingSettings)
         prompt = replace(prompting.applied_to(prompt_of(context, system)), draws=range(draws))
         return list(self._replier.generate([prompt] if draws > 0 else [], decoding))
 
@@ -50,14 +55,21 @@ class Model:
         prompting, decoding = _for_text(settings)
         return self._replier.stream(prompting.applied_to(prompt_of(context, system)), decoding)
 
-    def score(self, context: Turns, reply: str, *, system: str | None = None) -> Likelihood:
+    def score(self, context: Turns, reply: str, *, system: str | None = None) -> "Likelihood":
         """How likely the model finds this reply: its `logprob`, `perplexity` and `tokens`."""
+        self._replier.local("score")
+        from bodeb.replying.likelihood import score_reply
+
         return score_reply(self._replier, prompt_of(context, system), reply)
 
     def perplexity(
         self, corpus: Any, *, split: str | None = None, limit: int | None = None, **settings: Any
     ) -> float:
         """Over the tokens of the replies that `generate` would answer. `settings` say how to read the corpus."""
+        self._replier.local("perplexity")
+        from bodeb.corpus import CorpusOptions, open_corpus
+        from bodeb.replying.likelihood import corpus_perplexity
+
         (reading,) = grouped(settings, CorpusOptions)
         return corpus_perplexity(self._replier, open_corpus(corpus, reading), split, limit)
 

@@ -1,21 +1,44 @@
 """What a caller may say of a prompt, in Python as over HTTP: messages, stop strings and logits processors."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+import json
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import groupby
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from bodeb.engine.request import Processor
-from bodeb.replying.messages import Prompt
+from bodeb.engines.protocol import Continuation, Processor
 from bodeb.support.errors import BodebError
 from bodeb.support.settings import Settings
+from bodeb.variety.repeats import Repeats
+from bodeb.variety.shapes import checker
 
 Turns = str | Sequence[str] | Sequence[Mapping[str, Any]]
 
-_ROLES = ("system", "developer", "user", "assistant")
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_SILENCE = "..."
 _TEXT_PARTS = ("text", "input_text", "output_text")
+
+
+@dataclass(frozen=True)
+class Prompt(Continuation):
+    """A conversation that wants replies. A `system` of None stands for the model's persona, and "" for none."""
+
+    draws: range = range(1)
+    """The siblings to write."""
+    _: KW_ONLY
+    avoid: tuple[str, ...] = ()
+    """Replies that were already shown. The varied decoder takes them for earlier siblings."""
+    data: Repeats | None = None
+    """The rows of a data set that its replies will join, and must not repeat."""
+
+
+def without_fallbacks(turns: Sequence[str], fallbacks: Container[str]) -> Sequence[str]:
+    """Less each exchange that was handed over, from which a model would learn to refuse."""
+    handed_over = {at for at in range(len(turns) - 2, 0, -2) if turns[at].strip() in fallbacks}
+    return [turn for at, turn in enumerate(turns) if at not in handed_over and at + 1 not in handed_over]
 
 
 def _several(given: Any) -> Any:
@@ -24,16 +47,40 @@ def _several(given: Any) -> Any:
     return [given] if is_one else () if given is None else given
 
 
+def _schema_in(file: Path) -> dict[str, Any]:
+    try:
+        found = json.loads(file.read_bytes())
+    except OSError as error:
+        raise BodebError(f"{file}: the schema cannot be read ({error.strerror}). Check the path.") from None
+    except ValueError as error:
+        raise BodebError(f"{file}: a schema must be JSON ({error}). Correct the file.") from None
+    if not isinstance(found, dict):
+        raise BodebError(
+            f'{file}: a schema must be a JSON object, such as {{"type": "string"}}. Correct the file.'
+        )
+    return found
+
+
+def schema_of(given: Any) -> Any:
+    """From a JSON Schema, its file, or a Pydantic model."""
+    if isinstance(given, str | Path):
+        given = _schema_in(Path(given))
+    elif hasattr(given, "model_json_schema"):
+        given = given.model_json_schema()
+    if isinstance(given, dict):
+        checker(given)
+    return given
+
+
 class PromptSettings(Settings):
     """Named as in the chat API, and in transformers' `generate`."""
 
     logits_processor: Annotated[tuple[Processor, ...], BeforeValidator(_several)] = ()
     stop: Annotated[tuple[str, ...], BeforeValidator(_several)] = ()
     avoid: Annotated[tuple[str, ...], BeforeValidator(_several)] = ()
+    shape: Annotated[dict[str, Any] | None, BeforeValidator(schema_of)] = Field(None, alias="schema")
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0)
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
 
     @model_validator(mode="after")
     def _logprobs_for_the_top(self) -> Self:
@@ -52,14 +99,14 @@ class PromptSettings(Settings):
             processors=self.logits_processor,
             stops=tuple(filter(None, self.stop)),
             avoid=self.avoid,
+            schema=self.shape,
             logprobs=self.top_logprobs if self.logprobs else None,
-            penalties=(self.presence_penalty, self.frequency_penalty),
         )
 
 
 def joined_parts(content: Any) -> Any:
     if not isinstance(content, list):
-        return content
+        return "" if content is None else content  # as beside a call of a tool
     for part in content:
         if not (
             isinstance(part, dict) and part.get("type") in _TEXT_PARTS and isinstance(part.get("text"), str)
@@ -71,14 +118,23 @@ def joined_parts(content: Any) -> Any:
 
 
 def prompt_of_messages(messages: Sequence[tuple[str, str]]) -> Prompt:
-    """From (role, content). A run of one speaker's messages is one turn, and the assistant's last is continued."""
-    spoken = [message for message in messages if message[0] in ("user", "assistant")]
-    systems = [content for role, content in messages if role in ("system", "developer")]
-    if not any(role == "user" for role, _ in spoken):
-        raise BodebError("there must be a turn of the user's.")
-    turns = ["\n".join(content for _, content in run) for _, run in groupby(spoken, lambda each: each[0])]
-    begun = turns.pop() if spoken[-1][0] == "assistant" else ""
-    return Prompt(turns, "\n".join(systems) if systems else None, begun=begun, in_chat=True)
+    """From (role, content). A run of one side's messages is one turn, and the assistant's last is continued.
+
+    A system message that follows speech applies from where it stands. Few templates have a place for that, or for
+    a tool's result, so both are on the user's side.
+    """
+    opening = next((at for at, (role, _) in enumerate(messages) if role not in ROLES[:2]), len(messages))
+    system = "\n".join(content for _, content in messages[:opening]) if opening else None
+    spoken = [(role, content) for role, content in messages[opening:] if content or role == "user"]
+    runs = groupby(spoken, lambda message: message[0] == "assistant")
+    turns = ["\n".join(content for _, content in run) for _, run in runs]
+    if all(role == "assistant" for role, _ in spoken):  # a character has only greeted, and should go on
+        if not (system or turns):
+            raise BodebError("there must be a message with some text.")
+        turns.append(_SILENCE)
+    elif spoken[-1][0] == "assistant":
+        return Prompt(turns[:-1], system, begun=turns[-1], in_chat=True)
+    return Prompt(turns, system, in_chat=True)
 
 
 def _message(number: int, given: Mapping[str, Any]) -> tuple[str, str]:
@@ -86,8 +142,8 @@ def _message(number: int, given: Mapping[str, Any]) -> tuple[str, str]:
         role, content = given.get("role"), joined_parts(given.get("content"))
     except ValueError as error:
         raise BodebError(f"message {number}: {error}.") from None
-    if role not in _ROLES or not isinstance(content, str):
-        raise BodebError(f"message {number}: give a `role` ({', '.join(_ROLES)}) and text as its `content`.")
+    if role not in ROLES or not isinstance(content, str):
+        raise BodebError(f"message {number}: give a `role` ({', '.join(ROLES)}) and text as its `content`.")
     return role, content
 
 

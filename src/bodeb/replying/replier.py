@@ -1,32 +1,28 @@
-"""Prompts to replies, as text. Each prompt has settings of its own, and may come at any time. For one thread."""
+"""Prompts to replies, on any engine. Each prompt has settings of its own, and may come at any time. For one thread."""
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
-import numpy as np
-import torch
-
-from bodeb.engine.decoder import Decoder, choose_decoder
-from bodeb.engine.profile import Profile
-from bodeb.engine.request import Request, Row
-from bodeb.engine.scheduler import Scheduler
-from bodeb.engine.settings import DecodingSettings
-from bodeb.models.folder import ModelCard
-from bodeb.models.rendering import Conversation, Renderer
-from bodeb.models.windows import fit_prompt
-from bodeb.replying.confidence import ContextWords, chance, signals_of
-from bodeb.replying.measures import Withholding, measured
-from bodeb.replying.messages import Generated, Prompt
-from bodeb.replying.profiling import profile_of
-from bodeb.replying.raw import echo, encode_raw
-from bodeb.replying.spelling import Spelling
-from bodeb.replying.stops import apply_stops
+from bodeb.engines.opening import open_engine
+from bodeb.engines.protocol import Draft, Engine, Generated, Token, TooLongError
+from bodeb.engines.settings import LoadingSettings
+from bodeb.models.folder import CARD, ModelCard, read_card
+from bodeb.replying.calibration import home_elsewhere, read_calibration
+from bodeb.replying.confidence import ALTERNATIVES, ContextWords, chance, signals_of
+from bodeb.replying.decoder import LONGEST_IN_PAPERS, Decoder, choose_decoder
+from bodeb.replying.prompting import Prompt, without_fallbacks
+from bodeb.replying.settings import FALLBACK, DecodingSettings
 from bodeb.support.errors import BodebError
-from bodeb.support.seeds import derive_seed
+from bodeb.variety.siblings import Siblings
 
-_TURNS_REMEMBERED = 16
-"""How many of its own last turns the default decoder avoids saying again."""
+if TYPE_CHECKING:
+    from bodeb.engines.local.engine import LocalEngine
+
+_GIVEN = Generated("", "stop")
 
 
 @dataclass(eq=False)
@@ -35,215 +31,254 @@ class Ticket:
 
     prompt: Prompt
     settings: DecodingSettings
-    request: Request
-    spellings: list[Spelling]
+    decoder: Decoder
+    threshold: float | None
+    siblings: Siblings
     replies: list[Generated]
-    withholding: Withholding
     asked: ContextWords | None
+    """None if no confidence is wanted."""
     error: Exception | None = None
+    drafts: set[Draft] = field(default_factory=set)
+    """Those in the engine."""
 
     @property
     def finished(self) -> bool:
-        return all(reply.finish_reason for reply in self.replies)
+        return bool(self.replies[-1].finish_reason)  # they finish in order
 
 
 class Replier:
-    """A loaded model."""
+    """A model on an engine."""
 
-    def __init__(
-        self, scheduler: Scheduler, renderer: Renderer, card: ModelCard, context_limit: int, weights: str = ""
-    ) -> None:
-        self.scheduler, self.renderer, self.card, self.context_limit = (
-            scheduler,
-            renderer,
-            card,
-            context_limit,
-        )
-        self.weights = weights
-        """Tells these weights, in this precision, from others."""
-        self.tickets: dict[Request, Ticket] = {}
+    def __init__(self, engine: Engine, card: ModelCard, home: Path) -> None:
+        """`home` is the folder of its card, or where one would go."""
+        self.engine, self.card, self.home = engine, card, home
+        self.calibration = read_calibration(home, card)
+        self.tickets: set[Ticket] = set()
+        self._owners: dict[Draft, Ticket] = {}
+
+    @property
+    def folder(self) -> Path | None:
+        """If the model is one that bodeb made."""
+        return self.home if (self.home / "config.json").exists() else None
+
+    def local(self, wanted: str) -> "LocalEngine":
+        if not self.engine.abilities.is_local:
+            raise BodebError(
+                f"{wanted} needs bodeb's own engine, and this model runs in {self.engine.abilities.name}. "
+                "Leave it out, or give a model folder."
+            )
+        return cast("LocalEngine", self.engine)
 
     def persona(self, given: str | None) -> str | None:
         return self.card.system if given is None else given
 
-    def noise_seed(self, settings: DecodingSettings) -> int:
-        return self.card.noise_seed if settings.noise_seed is None else settings.noise_seed
+    def decoder(self, settings: DecodingSettings) -> Decoder:
+        return choose_decoder(settings, self.card, self.calibration, self.engine.abilities)
+
+    def threshold(self, settings: DecodingSettings) -> float | None:
+        """A threshold by hand overrules a stored one."""
+        if settings.min_confidence is not None or not settings.abstain:
+            return settings.min_confidence
+        if self.calibration.threshold is None:
+            gone = (
+                "its stored threshold is on a measure that bodeb no longer has, so "
+                * self.calibration.had_a_rule
+            )
+            raise BodebError(
+                f"{gone}this model has no threshold to abstain at. Run `bodeb calibrate` on questions with "
+                "--accuracy, or give --min-confidence."
+            )
+        return self.calibration.threshold
 
     def longest_reply(self, settings: DecodingSettings, decoder: Decoder) -> int:
         """The generous default is only against runaways, so it leaves most of the window to the conversation."""
-        usual = min(decoder.longest, max(self.context_limit // 4, Decoder.longest))
-        return min(settings.max_new_tokens or usual, self.context_limit // 2)
+        if not (window := self.engine.abilities.window):
+            return settings.max_new_tokens or decoder.longest
+        usual = min(decoder.longest, max(window // 4, LONGEST_IN_PAPERS))
+        return min(settings.max_new_tokens or usual, window // 2)
 
-    def encode(self, prompt: Prompt, room: int) -> tuple[list[int], list[int]]:
-        """The prompt's ids, and the same with the context left out. Each leaves `room` in the window."""
-        if prompt.raw is not None:
-            return encode_raw(self, prompt, room)
-        persona, begun = self.persona(prompt.system), np.array(self.renderer.encode(prompt.begun), np.int64)
-        both = [Conversation(turns, persona, awaits_reply=True) for turns in (prompt.turns, [""])]
-        whole, bare = (replace(one, ids=np.append(one.ids, begun)) for one in self.renderer.render(both))
-        limit = self.context_limit - room
-        return fit_prompt(whole, limit, in_chat=prompt.in_chat), fit_prompt(bare, limit)
-
-    def submit(
-        self,
-        prompt: Prompt,
-        settings: DecodingSettings,
-        decoder: Decoder | None = None,
-        *,
-        alone: bool = False,
-    ) -> Ticket:
-        """A `decoder` overrules the settings' own. `alone` promises that no other prompt will share the batch."""
-        withholding, asked = Withholding.of(settings, self.card), None
-        if prompt.begun and self.scheduler.baseline:
-            raise BodebError(f"a {self.card.method} model cannot continue a reply. End with the user's turn.")
-        decoder = decoder or choose_decoder(settings, self.card)
-        if decoder.avoidance and not self._profile().knows_answers:
-            decoder = decoder.for_small_talk()
-        longest, fixed = self.longest_reply(settings, decoder), settings.fixed_draw
-        ids, bare = self.encode(prompt, longest)
-        echoed = echo(self, ids, prompt.logprobs) if prompt.echo else ()
-        seeds = [derive_seed(settings.seed, draw, ids) for draw in prompt.draws]
-        one_row = settings.batch_size == 1 or (alone and len(seeds) * (decoder.candidates or 1) == 1)
-        request = Request(
-            ids,
-            [
-                (derive_seed("weights", s) if fixed is None else fixed, derive_seed("tokens", s))
-                for s in seeds
-            ],
-            longest,
-            decoder,
-            bare,
-            # Plain decoding gives a raw prompt exactly the model's own text, as a harness expects.
-            continues=bool(prompt.begun.strip()) or (prompt.raw is not None and not decoder.is_guided),
-            penalties=prompt.penalties,
-            processors=prompt.processors,
-            noise_seed=None if settings.independent else self.noise_seed(settings),
-            fixed_draw=fixed is not None,
-            lasting=fixed is not None or settings.independent or one_row,
+    def submit(self, prompt: Prompt, settings: DecodingSettings, decoder: Decoder | None = None) -> Ticket:
+        """A `decoder` overrules the settings' own. A prompt that cannot be answered has its ticket's `error` set."""
+        decoder, threshold = decoder or self.decoder(settings), self.threshold(settings)
+        if settings.uncertainty:
+            self.local("uncertainty")
+        prompt = replace(
+            prompt,
+            turns=without_fallbacks(prompt.turns, (settings.fallback, FALLBACK)),
+            system=self.persona(prompt.system) if prompt.raw is None else None,
+            system_is_public=prompt.system is None,
+            sampling=decoder.sampling,
+            seed=settings.seed,
+            most_tokens=self.longest_reply(settings, decoder),
             batch_size=settings.batch_size,
-            alternatives=prompt.logprobs,
-            wants_pmi=settings.uncertainty or bool(withholding.rule),
-            wants_doubts=settings.confidence or bool(withholding.least_confidence),
+            streams=prompt.streams and not threshold,
+            alone=prompt.alone and len(prompt.draws) == 1,
         )
-        if request.wants_doubts:
-            persona = self.persona(prompt.system) if prompt.raw is None else None
-            asked = ContextWords(prompt.turns, persona, self.renderer, self._profile(), self.context_limit)
-        if decoder.avoidance:
-            self._prepare_choices(request, prompt)
-        self.scheduler.submit(request)
-        spellings = [
-            Spelling(self.renderer, prompt.begun, None if prompt.raw is None else ids) for _ in seeds
-        ]
-        unbegun = [Generated("", None, echoed=echoed)] * len(seeds)
-        self.tickets[request] = Ticket(prompt, settings, request, spellings, unbegun, withholding, asked)
-        return self.tickets[request]
-
-    def _profile(self) -> Profile:
-        sampler = self.scheduler.sampler
-        sampler.profile = sampler.profile or profile_of(
-            self.scheduler, self.renderer, lambda turns, room: self.encode(Prompt(turns), room)[0]
+        is_rated = settings.confidence or bool(threshold)
+        asked = replace(prompt, logprobs=max(prompt.logprobs or 0, ALTERNATIVES)) if is_rated else prompt
+        siblings = Siblings(
+            self.engine, asked, prompt.draws, prompt.avoid, varied=decoder.varies, data=prompt.data
         )
-        return sampler.profile
-
-    def _prepare_choices(self, request: Request, prompt: Prompt) -> None:
-        encode = self.renderer.encode
-        heard = " ".join([self.persona(prompt.system) or "", *prompt.turns[::-2][::-1]])
-        request.heard = encode(heard)[-self.context_limit :]
-        request.said = [
-            encode(turn)[: self.context_limit] for turn in prompt.turns[-2::-2][:_TURNS_REMEMBERED]
-        ]
-        request.shown = [encode(text) for text in prompt.avoid]
+        words = ContextWords(prompt.turns, prompt.system, siblings.kind) if is_rated else None
+        ticket = Ticket(
+            prompt, settings, decoder, threshold, siblings, [Generated()] * len(prompt.draws), words
+        )
+        self.tickets.add(ticket)
+        self._advance(ticket)
+        return ticket
 
     def cancel(self, ticket: Ticket) -> None:
-        if self.tickets.pop(ticket.request, None):
-            self.scheduler.cancel(ticket.request)
+        self.tickets.discard(ticket)
+        while ticket.drafts:
+            del self._owners[draft := ticket.drafts.pop()]
+            self.engine.cancel(draft)
 
     def step(self) -> list[Ticket]:
-        """Advance every reply by a token. Returns the tickets that have news."""
-        changed = []
-        for request in self.scheduler.step():
-            ticket = self.tickets[request]
-            before, ticket.error = list(ticket.replies), request.error
-            try:
-                for sibling, (row, *rivals) in enumerate([] if ticket.error else request.siblings):
-                    if not rivals and not ticket.replies[sibling].finish_reason:
-                        ticket.replies[sibling] = self._shown(ticket, row)
-            except Exception as error:  # such as a full device, while measuring
-                ticket.error = error
-            if ticket.error or ticket.finished:
-                self.cancel(ticket)
-            if ticket.error or ticket.replies != before:
-                changed.append(ticket)
-        return changed
+        """Let the engine work for a moment. Returns the tickets that have news."""
+        touched: dict[Ticket, None] = {}
+        for draft in self.engine.step():
+            if ticket := self._owners.get(draft):
+                touched[ticket] = None
+                if draft.is_over:
+                    self._owners.pop(draft).drafts.remove(draft)
+        return [ticket for ticket in touched if self._advance(ticket)]
 
-    def _shown(self, ticket: Ticket, row: Row) -> Generated:
+    def _advance(self, ticket: Ticket) -> bool:
+        siblings = ticket.siblings
+        try:
+            siblings.advance()
+        except Exception as error:  # whatever is wrong with this prompt, its neighbours go on
+            ticket.error = error
+        news, started, siblings.news, siblings.started = siblings.news, siblings.started, [], []
+        self._owners |= dict.fromkeys(started, ticket)
+        ticket.drafts.update(started)
+        try:
+            for at, reply in news:
+                ticket.replies[at] = self._shown(ticket, reply)
+        except Exception as error:
+            ticket.error = error
+        if ticket.error or ticket.finished:
+            self.cancel(ticket)
+        return bool(news or ticket.error)
+
+    def _shown(self, ticket: Ticket, reply: Generated) -> Generated:
         """What may be shown of a sibling now."""
-        prompt, settings, as_it_was = ticket.prompt, ticket.settings, ticket.replies[row.sibling]
-        if not row.finish_reason and (
-            ticket.withholding.applies or not row.tokens or not (prompt.streams or prompt.stops)
-        ):
-            return as_it_was
-        reply = replace(ticket.spellings[row.sibling].grown(row), echoed=as_it_was.echoed)
-        if row.finish_reason and row.request.wants_pmi:
-            reply = measured(self, prompt.turns[-1], row, reply, settings, ticket.withholding.rule)
-        shown = apply_stops(reply, prompt.stops)
-        if not shown.finish_reason:
-            return shown
-        if not row.finish_reason:
-            if settings.uncertainty:  # which is measured only on a reply that has run to its own end
-                return as_it_was
-            self.scheduler.cancel(ticket.request, row.sibling)
-        if ticket.asked:
-            shown = self._with_confidence(shown, row, ticket.asked)
-        return ticket.withholding.applied_to(shown, settings.fallback)
+        prompt, settings = ticket.prompt, ticket.settings
+        if not reply.finish_reason and not prompt.streams:
+            return Generated()
+        reply = replace(reply, decoder=ticket.decoder.name, threshold=ticket.threshold or None)
+        if reply.repeat and prompt.data is not None:
+            return reply
+        if reply.finish_reason and ticket.asked:
+            reply = self._rated(reply, ticket.asked)
+        if ticket.asked and (reply.finish_reason or prompt.logprobs is not None):
+            tokens, echoed = (_as_asked(each, prompt.logprobs) for each in (reply.tokens, reply.echoed))
+            reply = replace(reply, tokens=tokens, echoed=echoed)
+        if reply.finish_reason and reply.tokens and settings.uncertainty:
+            reply = self.local("uncertainty").measured(prompt, reply)
+        if reply.threshold and (reply.confidence or 0.0) < reply.threshold:
+            tokens = (Token(settings.fallback),)
+            return replace(reply, text=settings.fallback, finish_reason="stop", tokens=tokens, abstained=True)
+        return reply
 
-    def _with_confidence(self, reply: Generated, row: Row, asked: ContextWords) -> Generated:
-        weights = self.card.calibration.get("confidence", {}).get("weights")
-        signals = signals_of(row, len(reply.tokens), asked, self._profile()) if reply.text.strip() else None
-        confidence = chance(signals, weights) if signals else 0.0
-        return replace(reply, confidence=confidence, calibrated=weights is not None, signals=signals)
+    def _rated(self, reply: Generated, asked: ContextWords) -> Generated:
+        weights = self.calibration.weights
+        if not reply.text.strip():
+            return replace(reply, confidence=0.0, calibrated=weights is not None)
+        if signals := signals_of(reply, asked):
+            return replace(
+                reply, confidence=chance(signals, weights), calibrated=weights is not None, signals=signals
+            )
+        note = f"{self.engine.abilities.name} gave no token probabilities"
+        if reply.threshold:
+            raise BodebError(
+                f"{note}, so there is no confidence to hold to a threshold. Leave the threshold out."
+            )
+        return replace(reply, confidence_note=note)
 
-    def _await(self, ticket: Ticket) -> None:
-        if not ticket.error:
-            self.step()
-        if isinstance(ticket.error, torch.OutOfMemoryError):
-            raise BodebError("the device ran out of memory. Lower --batch-size, or use --dtype bfloat16.")
-        if ticket.error:
-            raise ticket.error
-
-    def generate(
+    def answered(
         self, prompts: Iterable[Prompt], settings: DecodingSettings, decoder: Decoder | None = None
-    ) -> Iterator[Generated]:
-        """Every prompt's siblings, in order. Prompts are read only as there comes to be room for them."""
-        unread, tickets = iter(prompts), deque[Ticket]()
+    ) -> Generator[Generated | TooLongError]:
+        """Every prompt's siblings, in order, as they finish. One that is too long has its error in place of each.
+
+        Prompts are read as there comes to be room for them.
+        """
+        unread, tickets, given = iter(prompts), deque[Ticket](), 0
         following, alone = next(unread, None), True
+        batch = settings.batch_size or self.engine.abilities.batch_size
+
+        def has_room(prompt: Prompt) -> bool:
+            """A varied set starts small and grows, and would then wait behind every prompt that came after it."""
+            most_rows = batch * (8 if len(prompt.draws) == 1 else 4)
+            return self.engine.load[1] < batch and (len(tickets) - 1) * len(prompt.draws) < most_rows
+
         try:
             while following or tickets:
-                while following and (
-                    not tickets
-                    or len(self.scheduler.waiting) < (settings.batch_size or self.scheduler.batch_size)
-                ):
+                while following and (not tickets or has_room(following)):
                     prompt, following = following, next(unread, None)
                     alone &= following is None
-                    tickets.append(self.submit(prompt, settings, decoder, alone=alone))
-                if tickets[0].finished:
-                    yield from tickets.popleft().replies
+                    tickets.append(self.submit(replace(prompt, alone=alone), settings, decoder))
+                ticket = tickets[0]
+                if (reply := ticket.replies[given]).finish_reason:
+                    ticket.replies[given] = _GIVEN
+                    yield reply
+                elif isinstance(ticket.error, TooLongError):
+                    yield ticket.error
+                elif ticket.error:
+                    raise ticket.error
                 else:
-                    self._await(tickets[0])
+                    self.step()
+                    continue
+                if (given := given + 1) == len(ticket.replies):
+                    tickets.popleft()
+                    given = 0
         finally:
             for ticket in tickets:
                 self.cancel(ticket)
 
+    def generate(
+        self, prompts: Iterable[Prompt], settings: DecodingSettings, decoder: Decoder | None = None
+    ) -> Iterator[Generated]:
+        """The same, but a prompt that is too long is an error."""
+        with closing(self.answered(prompts, settings, decoder)) as replies:
+            for reply in replies:
+                if isinstance(reply, TooLongError):
+                    raise reply
+                yield reply
+
     def stream(self, prompt: Prompt, settings: DecodingSettings) -> Generator[str, None, Generated]:
         """The first sibling's text, in pieces as it is written. Returns the whole reply."""
-        ticket, shown = self.submit(replace(prompt, streams=True), settings, alone=True), ""
+        ticket, shown = self.submit(replace(prompt, streams=True, alone=True), settings), ""
         try:
             while not ticket.finished or ticket.replies[0].text != shown:
+                if ticket.error:
+                    raise ticket.error
                 if (text := ticket.replies[0].text) == shown:
-                    self._await(ticket)
+                    self.step()
                 else:
                     yield text[len(shown) :]
                     shown = text
             return ticket.replies[0]
         finally:
             self.cancel(ticket)
+
+
+def _as_asked(tokens: tuple[Token, ...], alternatives: int | None) -> tuple[Token, ...]:
+    """Without the probabilities that were fetched only for the confidence."""
+    if alternatives is None:
+        return tuple(Token(token.text, id=token.id) for token in tokens)
+    return tuple(replace(token, alternatives=token.alternatives[:alternatives]) for token in tokens)
+
+
+def load_replier(
+    source: str | Path, loading: LoadingSettings, *, serving: bool = False, card: ModelCard | None = None
+) -> Replier:
+    """A `card` stands in for a folder's own."""
+    engine, card = open_engine(str(source), loading, serving=serving, card=card)
+    if (Path(source) / CARD).is_file():
+        return Replier(engine, card, Path(source).resolve())
+    home = home_elsewhere(engine.abilities)
+    stored = read_card(home) or card
+    return Replier(
+        engine, card.model_copy(update=stored.model_dump(include={"decoding", "calibration"})), home
+    )

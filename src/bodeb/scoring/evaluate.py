@@ -10,6 +10,7 @@ import numpy as np
 
 from bodeb.scoring.catalog import METRICS, Metric
 from bodeb.scoring.choosing import Wishes, choose_metrics, warn_of_idle_options, why_undefined
+from bodeb.scoring.growth import growth
 from bodeb.scoring.measurement import Measurement, average, defined
 from bodeb.scoring.options import ScoreOptions
 from bodeb.scoring.replies import Replies, as_replies
@@ -29,6 +30,8 @@ class Scores:
     """For each average that some replies have no value for, how many."""
     undefined: dict[str, str]
     """For each metric that is None, why."""
+    growth: dict[str, list[float]]
+    """With several replies to a context: `draws`, and the mean number of different ones among that many."""
     catalog: Mapping[str, Metric] = field(repr=False, compare=False)
     _measurements: Mapping[str, Measurement] = field(repr=False, compare=False)
 
@@ -63,6 +66,7 @@ def evaluate(replies: Replies, metrics: Wishes = None, options: ScoreOptions | N
         count=len(rows),
         left_out={name: count for name, count in gaps.items() if 0 < count < len(rows)},
         undefined=undefined,
+        growth=growth(sample, chosen),
         catalog=chosen,
         _measurements=measurements,
     )

@@ -9,13 +9,15 @@ from itertools import chain, count
 
 import numpy as np
 import regex
+from icu4py.breakers import WordBreaker
 
 from bodeb.scoring.measurement import Rows
 from bodeb.scoring.options import Normalization
 
-# `regex`, unlike `re`, keeps combining marks inside a word. Unspaced scripts count by character.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_WORD = regex.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+(?:'[^\W_{_UNSPACED}]+)*")
+# `regex`, unlike `re`, keeps combining marks inside a word.
+_WORD = regex.compile(r"[^\W_]+(?:'[^\W_]+)*")
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ーｰ\p{Line_Break=Complex_Context}]+")
+"""Chinese and Japanese, and Thai, Lao, Khmer, Burmese and their kin."""
 _ASCII_TO_WORDS = bytes(
     ord(each.lower() if each.isalnum() or each == "'" else " ") for each in map(chr, range(128))
 ).ljust(256)
@@ -32,11 +34,16 @@ def join_contractions(text: str) -> str:
     return _SPLIT_CONTRACTION.sub(lambda found: "'" if "'" in found[0] else "", text)
 
 
+def spaced(text: str) -> str:
+    """With a space at each word boundary that ICU's dictionaries find in scripts that are written without."""
+    return _UNSPACED.sub(lambda run: f" {' '.join(WordBreaker(run[0], ''))} ", text)
+
+
 def words(text: str) -> list[str]:
     """Lower-cased runs of letters and digits. A contraction is one word; punctuation is none."""
     text = join_contractions(text)
     if not text.isascii():
-        return _WORD.findall(unicodedata.normalize("NFC", text.lower()))
+        return _WORD.findall(spaced(unicodedata.normalize("NFC", text.lower())))
     # The same words as the pattern finds, several times faster.
     text = text.encode().translate(_ASCII_TO_WORDS).decode()
     return (_LOOSE_APOSTROPHE.sub(" ", text) if "'" in text else text).split()
@@ -64,8 +71,8 @@ def ngrams(tokens: Sequence[str], n: int) -> list[tuple[str, ...]]:
     return list(zip(*(tokens[shift:] for shift in range(n)), strict=False))
 
 
-def bigram_f1(first: Sequence[str], second: Sequence[str]) -> float:
-    ours, theirs = Counter(ngrams(first, 2)), Counter(ngrams(second, 2))
+def ngram_f1(first: Sequence[str], second: Sequence[str], n: int = 1) -> float:
+    ours, theirs = Counter(ngrams(first, n)), Counter(ngrams(second, n))
     return 2 * (ours & theirs).total() / max(ours.total() + theirs.total(), 1)
 
 

@@ -1,1 +1,1 @@
-"""The HTTP servers and their pages: `chat` for a model, `rating` for people's verdicts."""
+"""OpenAI's API and the chat page, and what the rating server shares with them."""

@@ -25,7 +25,7 @@ _GOODBYE_SECONDS = 2
 class Listener:
     socket: socket.socket
     host: str
-    key: str | None = field(repr=False)
+    keys: tuple[str, ...] = field(repr=False)
     local_only: bool
     """Nothing but the loopback address keeps strangers out."""
 
@@ -38,13 +38,13 @@ class Listener:
 
 def listen(access: AccessSettings) -> Listener:
     """Call it before any slow loading, so that a port in use is reported at once."""
-    key = access.key()
+    keys = access.keys()
     try:
         found = socket.getaddrinfo(access.host, access.port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         raise BodebError(f"--host {access.host}: no such address. Give one such as 127.0.0.1.") from None
     family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-    local_only = key is None and access.auth
+    local_only = not keys and access.auth
     if local_only and not ipaddress.ip_address(address[0]).is_loopback:
         raise BodebError(
             f"--host {access.host} lets other machines in. Set {KEY_VARIABLE} or --api-key, "
@@ -59,7 +59,7 @@ def listen(access: AccessSettings) -> Listener:
         ) from None
     # Connections inherit it. Without it, a response's body waits 40 ms for its headers to be acknowledged.
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return Listener(bound, access.host, key, local_only)
+    return Listener(bound, access.host, keys, local_only)
 
 
 def run_server(

@@ -6,6 +6,9 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 
 _NOT_EMPHASIS = re.compile(r"_+|(?<=[\w)])\*+(?=[\w(])")
+# CommonMark shows both as backticks. A reply that was stopped may end in the first.
+_HALF_A_FENCE = re.compile(r"\n *``?\Z")
+_FENCE_AFTER_PROSE = re.compile(r"^(?![-*>\d. ]*+```)([^`\n]++)(?=```\w*$)", re.MULTILINE)
 
 
 def _literal_marks(state: StateInline, silent: bool) -> bool:
@@ -29,5 +32,6 @@ _PARSER.inline.ruler.before("emphasis", "literal_marks", _literal_marks)
 
 
 def to_html(text: str) -> str:
+    text = _FENCE_AFTER_PROSE.sub(r"\1\n", _HALF_A_FENCE.sub("", text))
     # The page's content security policy forbids the inline styles that align a table's columns.
     return str(_PARSER.render(text)).replace(' style="text-align:', ' align="')

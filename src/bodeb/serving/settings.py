@@ -16,25 +16,21 @@ class AccessSettings(Settings):
     """The address to listen on. Any but loopback needs a key, or --no-auth."""
     port: int = Field(8000, ge=0, le=65535)
     """0 takes a free one."""
-    api_key: str | None = Field(None, repr=False)
-    """Clients must send this key. Other users of the machine can see a flag, but not $BODEB_API_KEY."""
+    api_key: list[str] = Field([], repr=False)
+    """A key that clients may send. Repeat it, or put spaces between several. Other users of the machine can see
+    a flag, but not $BODEB_API_KEY."""
     auth: bool = True
     """With --no-auth, anyone who can reach the address is let in."""
 
-    def key(self) -> str | None:
+    def keys(self) -> tuple[str, ...]:
         if not self.auth:
-            if self.api_key is not None:
+            if self.api_key:
                 raise BodebError("give only one of --api-key and --no-auth.")
-            return None
-        key = (os.environ.get(KEY_VARIABLE) or None) if self.api_key is None else self.api_key
-        if key is not None and not re.fullmatch("[!-~]+", key):
-            raise BodebError("the API key is empty, or cannot go in a header. Use ASCII with no spaces.")
-        return key
-
-
-class RatingAccess(AccessSettings):
-    port: int = Field(8001, ge=0, le=65535)
-    """0 takes a free one."""
+            return ()
+        given = self.api_key or list(filter(None, [os.environ.get(KEY_VARIABLE)]))
+        if not all(re.fullmatch(r"\s*[!-~][!-~\s]*", each, re.ASCII) for each in given):
+            raise BodebError("an API key is empty, or cannot go in a header. Use ASCII.")
+        return tuple(dict.fromkeys(" ".join(given).split()))
 
 
 class Limits(Settings):
@@ -54,12 +50,3 @@ class Limits(Settings):
     @property
     def most_replies(self) -> int:
         return min(self.max_n, self.max_queue)
-
-
-class SampleSettings(Settings):
-    limit: int = Field(50, gt=0)
-    """How many contexts every rater sees."""
-    seed: int = 0
-    """Fixes the sample, and with a rater's name, that rater's order and sides."""
-    shared_only: bool = False
-    """Sample among the contexts that every file has, when the files differ."""

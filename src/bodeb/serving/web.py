@@ -2,9 +2,9 @@
 
 import asyncio
 import hmac
+import mimetypes
 import re
 from collections.abc import Sequence
-from importlib.resources import files
 from typing import TypeVar
 
 from fastapi import FastAPI, Request, Response
@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bodeb.serving.listening import Listener
@@ -29,7 +30,6 @@ CLIENT_GONE = 499
 _BODY_SECONDS = 30
 _MOST_MARKDOWN_BYTES = 64 * 1024
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
-_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -52,13 +52,17 @@ class _Gate:
         self._app, self._listener, self._origins = app, listener, origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._check(scope["path"], Headers(scope=scope))
+        refusal = self._check(scope, Headers(scope=scope))
         await (refusal_response(refusal) if refusal else self._app)(scope, receive, send)
 
-    def _check(self, path: str, headers: Headers) -> Refusal | None:
-        if key := self._listener.key:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            has_key = scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), key.encode())
+    def _check(self, scope: Scope, headers: Headers) -> Refusal | None:
+        """The client's key is left in the scope."""
+        if keys := self._listener.keys:
+            path, (scheme, _, given) = scope["path"], headers.get("authorization", "").partition(" ")
+            scope["key"] = given.strip()
+            has_key = scheme.lower() == "bearer" and any(
+                hmac.compare_digest(scope["key"].encode(), key.encode()) for key in keys
+            )
             if has_key or path in ("/", "/health") or path.startswith("/static/"):
                 return None
             return Refusal(401, "Send the server's key, as `Authorization: Bearer KEY`.", "invalid_api_key")
@@ -73,17 +77,30 @@ class _Gate:
         return None
 
 
-def create_app(listener: Listener, page: str, origins: Sequence[str] = ()) -> FastAPI:
-    """An application with `page` at its root. `origins` are the other sites that may call it."""
+class _Pages(StaticFiles):
+    """The files in a package's `pages`, and those that all pages share."""
+
+    def __init__(self, package: str) -> None:
+        # Some installers link to a package's files in place of copying them.
+        super().__init__(packages=[(package, "pages"), ("bodeb.serving", "pages")], follow_symlink=True)
+        mimetypes.add_type("text/javascript", ".js")  # Windows may call it plain text, which would not run
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers.update(_PAGE_HEADERS)
+        return response
+
+
+def create_app(
+    listener: Listener, page: str, origins: Sequence[str] = (), package: str = "bodeb.serving"
+) -> FastAPI:
+    """An application with `package`'s `page` at its root. `origins` are the other sites that may call it."""
     app = FastAPI(openapi_url=None)  # FastAPI's own pages load their scripts from a CDN
     app.add_middleware(_Gate, listener=listener, origins=origins)
     if origins:
         app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
-    assets = {
-        file.name: (file.read_bytes(), _MEDIA_TYPES[suffix])
-        for file in (files("bodeb.serving") / "pages").iterdir()
-        if (suffix := file.name.rpartition(".")[2]) in _MEDIA_TYPES
-    }
+    pages = _Pages(package)
+    app.mount("/static", pages)
 
     @app.exception_handler(Refusal)
     async def refused(_: Request, refusal: Refusal) -> Response:
@@ -94,21 +111,14 @@ def create_app(listener: Listener, page: str, origins: Sequence[str] = ()) -> Fa
         message = f"{error.detail}: {request.method} {request.scope['path'][:100]}"
         return JSONResponse(Refusal(error.status_code, message).body, error.status_code, error.headers)
 
-    @app.get("/static/{name}")
-    async def asset(name: str) -> Response:
-        if name not in assets:
-            raise HTTPException(404)
-        content, media_type = assets[name]
-        return Response(content, media_type=media_type, headers=_PAGE_HEADERS)
-
     @app.post("/markdown")
     async def markdown(request: Request) -> Response:
         body = await read_body(request, _Markdown, _MOST_MARKDOWN_BYTES)
         return JSONResponse({"html": await run_in_threadpool(to_html, body.text)})
 
     @app.api_route("/", methods=["GET", "HEAD"])
-    async def root() -> Response:
-        return await asset(page)
+    async def root(request: Request) -> Response:
+        return await pages.get_response(page, request.scope)
 
     return app
 

@@ -26,7 +26,7 @@ class Finding:
     system: str
     relation: str
     than: str
-    outcome: Outcome
+    outcome: Outcome = "not measured"
     decides: bool = True
     difference: float | None = None
     low: float | None = None
@@ -34,6 +34,11 @@ class Finding:
     published: float | None = None
     """The same difference in the paper."""
     remark: str | None = None
+
+    def measured(self, gap: Estimate, tolerance: float = 0) -> "Finding":
+        value, low, high = map(defined, (gap.value, gap.value - gap.margin, gap.value + gap.margin))
+        outcome = outcome_of(self.relation, gap, tolerance, self.published)
+        return replace(self, outcome=outcome, difference=value, low=low, high=high)
 
 
 @dataclass(frozen=True)
@@ -141,9 +146,7 @@ class ClaimJudge:
         for metric in [*check.metrics, *check.also]:
             for others in [rivals] if check.at_equal else [[rival] for rival in rivals]:
                 than = f"{', '.join(check.than)} at equal {check.at_equal}" if check.at_equal else others[0]
-                blank = Finding(
-                    metric, check.system, check.relation, than, "not measured", metric in check.metrics
-                )
+                blank = Finding(metric, check.system, check.relation, than, decides=metric in check.metrics)
                 lack = next(filter(None, (_lack(table, check, metric, others) for table in tables)), None)
                 yield replace(blank, remark=lack) if lack else self._measured(blank, check, others, tables)
 
@@ -166,16 +169,9 @@ class ClaimJudge:
         )
         in_paper, *in_second = (gap(self._published(table.corpus)) for table in tables)
         published = defined(round(in_paper - sum(in_second), 4))
+        remark = f"within {check.within:.0%}" if check.relation in ("near", "at-least") else None
         tolerance = check.within * abs(tables[0].mean(rival))
-        return replace(
-            blank,
-            outcome=outcome_of(check.relation, found, tolerance, published),
-            difference=defined(found.value),
-            low=defined(found.value - found.margin),
-            high=defined(found.value + found.margin),
-            published=published,
-            remark=f"within {check.within:.0%}" if check.relation in ("near", "at-least") else None,
-        )
+        return replace(blank, published=published, remark=remark).measured(found, tolerance)
 
     def _published(self, corpus: str) -> Score:
         figures = self._plan.recipe.published.get(corpus, {})

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from bodeb.corpus import Corpus
 from bodeb.corpus.audit import evenly_spaced
+from bodeb.jobs.calibration.settings import CalibrationSettings
 from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.methods import METHODS
-from bodeb.replying.calibration.settings import CalibrationSettings
 from bodeb.scoring.choosing import choose_metrics
-from bodeb.studies.plan import Job
+from bodeb.studies.job import Job
 from bodeb.studies.recipe import Blank
 from bodeb.training.settings import TrainingSettings
 
@@ -101,7 +101,10 @@ def _training_tokens(corpus: Corpus) -> float:
 
 
 def _parameters(origin: Job) -> float:
-    training, blank = origin.read(TrainingSettings), origin.needs.read(Blank) if origin.needs else None
+    training, blank = (
+        origin.read(TrainingSettings).filled(),
+        origin.needs.read(Blank) if origin.needs else None,
+    )
     if METHODS[training.method].from_scratch:
         return _OVERHEAD_PARAMETERS + _BASELINE_PARAMETERS[origin.read(BaselineSettings).size]
     source = training.scratch or (blank.size if blank else origin.flags.get("model", training.base))

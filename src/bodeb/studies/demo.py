@@ -1,5 +1,6 @@
-"""One question answered eight times; then the whole path on the bundled sample, from training to a report."""
+"""One prompt answered several times; then the whole path on the bundled sample, from training to a report."""
 
+from collections.abc import Iterator
 from importlib.resources import as_file, files
 from pathlib import Path
 from typing import Any
@@ -21,20 +22,18 @@ _TRAINING: dict[str, Any] = {
 _PERSONA = "Chat casually."
 _CONTEXTS = 32
 _DECODINGS: dict[str, dict[str, Any]] = {"greedy": {"mean": True}, "bayesian": {"paper": True}, "varied": {}}
-QUESTION = "Name one fruit."
-_FIRST_LOOK: dict[str, dict[str, Any]] = {"Temperature 0.7": {"temperature": 0.7}, "bodeb": {"variety": 0.5}}
+QUESTION = "Write a one-sentence review of a toaster."
+_FIRST_MODEL, _SIBLINGS = "HuggingFaceTB/SmolLM2-360M-Instruct", 6
+_FIRST_LOOK: dict[str, dict[str, Any]] = {"Temperature 0.7": {"mean": True, "temperature": 0.7}, "bodeb": {}}
 REPORT = "report.html"
 
 
-def first_look(base: str | None = None) -> dict[str, list[str]]:
-    """Before any training: eight replies to `QUESTION`, by plain sampling and by the default decoder."""
-    model = api.load(base or BASE)
-    return {
-        name: [
-            each.text for each in model.answers(QUESTION, 8, uncertainty=False, max_new_tokens=24, **decoding)
-        ]
-        for name, decoding in _FIRST_LOOK.items()
-    }
+def first_look(base: str | None = None) -> Iterator[tuple[str, list[str]]]:
+    """Before any training: replies to `QUESTION`, by plain sampling and by the default decoder."""
+    model = api.load(base or _FIRST_MODEL)
+    for name, decoding in _FIRST_LOOK.items():
+        replies = model.answers(QUESTION, _SIBLINGS, max_new_tokens=48, **decoding)
+        yield name, [each.text + "…" * (each.finish_reason == "length") for each in replies]
 
 
 def run_demo(out: Path, base: str | None = None) -> Comparison:

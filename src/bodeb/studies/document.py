@@ -1,22 +1,13 @@
 """What `results.json` holds. The tables, the plots and the write-up are made from it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import BaseModel
 
 from bodeb.studies.claims import ClaimVerdict
 from bodeb.studies.history import Plateau
 from bodeb.studies.records import CurvePoint
-
-
-class TopKTrial(BaseModel):
-    top_k: int
-    bleu2: float | None
-
-
-class TopKSearch(BaseModel):
-    chosen: TopKTrial
-    trials: list[TopKTrial]
 
 
 class SeedResult(BaseModel):
@@ -36,14 +27,10 @@ class SeedResult(BaseModel):
         return any(step["step"] == "convert" for step in self.steps)
 
     @property
-    def top_k_search(self) -> TopKSearch | None:
+    def top_k_search(self) -> dict[str, Any] | None:
         """If its replies were decoded with the k that a search chose."""
         searched = self.calibration and self.calibration.get("search") == "top-k"
-        return (
-            TopKSearch.model_validate(self.calibration)
-            if searched and "top_k" not in self.steps[-2]
-            else None
-        )
+        return self.calibration if searched and "top_k" not in self.steps[-2] else None
 
 
 class RowResult(BaseModel):

@@ -9,8 +9,7 @@ import numpy as np
 from bodeb.corpus import Corpus, Dialogue
 from bodeb.corpus.audit import SAMPLE_DIALOGUES, evenly_spaced
 from bodeb.corpus.entropy import positional_entropy
-from bodeb.scoring.measurement import defined
-from bodeb.studies.claims import Finding, outcome_of
+from bodeb.studies.claims import Finding
 from bodeb.studies.evidence import Estimate, margin_of_mean
 
 _BLOCKS = 10
@@ -33,16 +32,9 @@ def flattening(corpus: Corpus) -> Finding:
         curves = positional_entropy(_turns(dialogues[block::_BLOCKS]), _POSITIONS)
         gaps.append(float(np.ptp(curves["thinned_chunks"]) - np.ptp(curves["utterances"])))
     gap = Estimate(float(np.mean(gaps)), margin_of_mean(gaps) if len(gaps) > 1 else math.nan)
-    return Finding(
-        "entropy range (bits)",
-        "random chunks",
-        "below",
-        "utterances",
-        outcome_of("below", gap, 0, None),
-        difference=gap.value,
-        low=defined(gap.value - gap.margin),
-        high=defined(gap.value + gap.margin),
-        remark=f"over the first {_POSITIONS} positions",
+    remark = f"over the first {_POSITIONS} positions"
+    return Finding("entropy range (bits)", "random chunks", "below", "utterances", remark=remark).measured(
+        gap
     )
 
 

@@ -12,7 +12,8 @@ from bodeb.scoring.catalog import METRICS
 from bodeb.scoring.comparison.cells import best_of
 from bodeb.scoring.comparison.comparison import Comparison
 from bodeb.scoring.comparison.findings import Cell
-from bodeb.scoring.measurement import Measurement, Rows, defined
+from bodeb.scoring.comparison.marks import baseline_of, difference
+from bodeb.scoring.measurement import Measurement, Rows
 from bodeb.scoring.significance import margin
 
 Score = Callable[[str, str], float]
@@ -80,7 +81,7 @@ class Evidence:
             for name, system in first.systems.items()
         }
         note = (
-            f"Scores are means over {len(self.seeds)} seeds, whose spread is in the intervals. A star needs "
+            f"Scores are means over {len(self.seeds)} seeds, whose spread is in the intervals. A mark needs "
             "the same significant difference under every seed. The replies are those of the first seed."
         )
         return replace(first, systems=systems, top_two={}, notes=[*first.notes, note])
@@ -92,27 +93,13 @@ class Evidence:
         best = best_of(METRICS[metric], rivals)
         cells = dict.fromkeys(systems, Cell(None))
         for name, each in found.items():
-            ends = np.clip([each.value - each.margin, each.value + each.margin], *METRICS[metric].bounds)
-            cells[name] = Cell(
-                each.value,
-                defined(each.margin),
-                defined(ends[0]),
-                defined(ends[1]),
-                significant=self._always_differs(metric, name),
-                best=name in best and len(best) < len(rivals),
-            )
+            cell = Cell.of(METRICS[metric], each.value, each.margin, name in best and len(best) < len(rivals))
+            cells[name] = replace(cell, significant=self._always_differs(metric, name))
         return cells
 
     def _always_differs(self, metric: str, name: str) -> bool:
-        sides = set()
-        for each in self.seeds:
-            if not each.systems[name].scores[metric].significant:
-                return False
-            values = each.columns[metric].values()
-            rivals = {row: value for row, value in values.items() if not each.systems[row].is_control}
-            other = each.baseline or best_of(METRICS[metric], rivals)[0]
-            sides.add((other, values[name] > values[other]))
-        return len(sides) == 1
+        sides = {(baseline_of(each, metric), difference(each, metric, name)) for each in self.seeds}
+        return len(sides) == 1 and all(mark for _, mark in sides)
 
 
 def _score_on(comparison: Comparison, kept: NDArray[np.bool_]) -> Score:

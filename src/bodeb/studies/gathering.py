@@ -12,7 +12,8 @@ from bodeb.scoring.reply import Reply
 from bodeb.studies.document import RowResult, SeedResult
 from bodeb.studies.evidence import Evidence
 from bodeb.studies.history import model_record, plateau_of
-from bodeb.studies.plan import Job, StudyPlan
+from bodeb.studies.job import Job
+from bodeb.studies.plan import StudyPlan
 from bodeb.studies.recipe import Toml
 from bodeb.studies.records import JobRecord
 from bodeb.studies.workspace import Workspace
@@ -64,7 +65,8 @@ def _unleaked(corpus: Corpus, split: str) -> set[tuple[str | None, int]]:
 
 
 def _compared(plan: StudyPlan, corpus: str, replies: dict[str, list[Reply]]) -> Comparison:
-    options = plan.comparing
+    """A context that is too long for one row's window is left out of all."""
+    options = plan.comparing.model_copy(update={"shared_only": True})
     if options.baseline not in (None, "best", *replies):
         options = options.model_copy(update={"baseline": None})
     comparison = compare(replies, plan.recipe.metrics, options, plan.scoring)

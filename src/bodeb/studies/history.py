@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bodeb.models.folder import LOG, read_card
+from bodeb.models.folder import read_card
 from bodeb.studies.records import CurvePoint, JobRecord
-from bodeb.training.progress import Validation
+from bodeb.training.progress import read_log
 
 _BUDGETS = (("max_steps", "step"), ("minutes", "minutes"), ("epochs", "epochs"))
 
@@ -17,15 +17,10 @@ def model_record(folder: Path) -> JobRecord:
     """Empty for a model that bodeb did not make."""
     if (card := read_card(folder)) is None:
         return JobRecord()
-    try:
-        lines = [Validation.model_validate_json(line) for line in (folder / LOG).read_bytes().splitlines()]
-        spent = [
-            getattr(lines[-1], key) >= (card.settings.get(flag) or math.inf)
-            for flag, key in _BUDGETS
-            if lines
-        ]
-    except (FileNotFoundError, ValueError, TypeError):
-        lines, spent = [], []  # a model with no sound log still replies; its plateau is unknown
+    lines = read_log(folder)
+    spent = [
+        getattr(lines[-1], key) >= (card.settings.get(flag) or math.inf) for flag, key in _BUDGETS if lines
+    ]
     return JobRecord(
         corpus_fingerprint=card.corpus_fingerprint,
         ran_until_level=bool(card.settings.get("patience")) and not any(spent),

@@ -1,60 +1,33 @@
 """Recipes as jobs. A job's key is a digest of all that decides its result, so equal work is done once."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
 from pathlib import Path
 
+import numpy as np
+
 from bodeb.corpus import Corpus, open_corpus
+from bodeb.corpus.splits import split_called
+from bodeb.models.held_out import without_seen
+from bodeb.models.seen import Seen, seen_by_base
 from bodeb.scoring.choosing import choose_metrics
 from bodeb.scoring.comparison.findings import CompareOptions
 from bodeb.scoring.options import ScoreOptions
-from bodeb.studies.recipe import Recipe, S, Toml, grouped, require_known
+from bodeb.studies import migrations
+from bodeb.studies.job import Job
+from bodeb.studies.recipe import Recipe, grouped, require_known
 from bodeb.studies.recipe_files import read_recipe
 from bodeb.studies.rows import RecipeRow, Step, all_rows, chosen_rows, names_of, rows_named
+from bodeb.studies.workspace import Workspace
 from bodeb.support.errors import BodebError
 from bodeb.support.seeds import derive_seed
 
 _MAKES_THE_MODEL = ("given", "train", "convert")
-
-
-@dataclass(frozen=True)
-class Job:
-    key: str
-    kind: str = field(compare=False)
-    """A step of a system, `score`, or `given` for a model that is already there."""
-    label: str = field(compare=False)
-    corpus: Corpus = field(compare=False)
-    flags: Toml = field(compare=False)
-    """As written, to be passed on to the command."""
-    needs: "Job | None" = field(compare=False, repr=False)
-
-    @property
-    def chain(self) -> list["Job"]:
-        """From the first job that this one rests on, to itself."""
-        return [*(self.needs.chain if self.needs else []), self]
-
-    def read(self, group: type[S]) -> S:
-        """Its flags of one group, with the defaults."""
-        return group.taken_from(self.flags)
-
-    @property
-    def seed(self) -> int:
-        return self.flags["seed"]
-
-    def latest(self, *kinds: str) -> "Job | None":
-        return next((job for job in reversed(self.chain) if job.kind in kinds), None)
-
-    @property
-    def origin(self) -> "Job":
-        """Where the weights come from."""
-        origin = self.latest("given", "train")
-        assert origin is not None
-        return origin
-
-
-def every_job(last_jobs: Iterable[Job]) -> list[Job]:
-    return list(dict.fromkeys(job for last in last_jobs for job in last.chain if job.kind != "given"))
+RowAndSeed = tuple[str, int]
+"""A row's name, and a seed."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +51,11 @@ class StudyPlan:
 
 
 def make_plans(
-    paths: Sequence[Path], scale: str | None, corpora: Mapping[str, str], models: Mapping[str, str]
+    paths: Sequence[Path],
+    scale: str | None,
+    corpora: Mapping[str, str],
+    models: Mapping[str, str],
+    workspace: Workspace,
 ) -> list[StudyPlan]:
     if len({path.stem for path in paths}) < len(paths):
         raise BodebError("two recipes have one name, so their results would share a folder. Rename one.")
@@ -92,7 +69,10 @@ def make_plans(
         for name in names_of(rows)
     ]
     require_known(models, dict.fromkeys(names), "system", "--model")
-    planner = _Planner(corpora)
+    planner = _Planner(corpora, workspace)
+    recipes = {
+        path: (recipe, planner.as_begun(path, recipe, rows)) for path, (recipe, rows) in recipes.items()
+    }
     for path, (recipe, rows) in recipes.items():
         planner.admit_stand_ins(path, recipe, rows, models)
     return [planner.plan(path, scale, recipe, rows) for path, (recipe, rows) in recipes.items()]
@@ -119,11 +99,23 @@ def _checked_recipe(path: Path, scale: str | None) -> tuple[Recipe, list[RecipeR
 
 
 class _Planner:
-    def __init__(self, corpus_stand_ins: Mapping[str, str]) -> None:
-        self._corpus_stand_ins = corpus_stand_ins
+    def __init__(self, corpus_stand_ins: Mapping[str, str], workspace: Workspace) -> None:
+        self._corpus_stand_ins, self._workspace = corpus_stand_ins, workspace
         self._opened: dict[object, Corpus] = {}
         self._digests: dict[str, str] = {}
         self._replaced: dict[Job, Job] = {}
+
+    def as_begun(self, path: Path, recipe: Recipe, rows: list[RecipeRow]) -> list[RecipeRow]:
+        """A recipe that names no base goes on with the default under which its training began."""
+        earlier = list(map(migrations.on_the_earlier_base, rows))
+        origins = (
+            self._as_written(row, corpus, seed, "").origin
+            for row in earlier
+            if row not in rows
+            for corpus in self._corpora(path, recipe).values()
+            for seed in recipe.seeds
+        )
+        return earlier if any(migrations.was_begun_earlier(job, self._workspace) for job in origins) else rows
 
     def admit_stand_ins(
         self, path: Path, recipe: Recipe, rows: list[RecipeRow], models: Mapping[str, str]
@@ -145,22 +137,42 @@ class _Planner:
         settings = {"metrics": recipe.metrics, **scoring.model_dump(mode="json", exclude_defaults=True)}
         score = Step("score", settings, settings)
         corpora, chosen = self._corpora(path, recipe), chosen_rows(recipe, rows)
-
-        def cell(row: RecipeRow, name: str, seed: int) -> Job:
-            label = f"{row.name} on {name}" + (f", seed {seed}" if len(recipe.seeds) > 1 else "")
-            corpus = corpora[name]
-            return self._job(score, label, corpus, seed, self._replying(row, corpus, seed, label))
-
-        cells = {
-            name: {
-                row.name: [cell(row, name, seed) for seed in dict.fromkeys(recipe.seeds)]
-                for row in chosen
-                if row.corpora is None or name in row.corpora
-            }
-            for name in corpora
-        }
         by_name = {row.name: row for row in chosen}
+        cells: dict[str, dict[str, list[Job]]] = {name: {} for name in corpora}
+        for name, corpus in corpora.items():
+            written = {}
+            for row, seed in product(chosen, recipe.seeds):
+                if row.corpora is None or name in row.corpora:
+                    label = f"{row.name} on {name}" + (f", seed {seed}" if len(recipe.seeds) > 1 else "")
+                    written[row.name, seed] = self._replying(row, corpus, seed, label)
+            for (row_name, seed), job in self._alike(written, by_name, corpus).items():
+                cells[name].setdefault(row_name, []).append(self._job(score, job.label, corpus, seed, job))
         return StudyPlan(path.stem, scale, recipe, corpora, by_name, cells, comparing, scoring)
+
+    def _alike(
+        self, written: dict[RowAndSeed, Job], rows: dict[str, RecipeRow], corpus: Corpus
+    ) -> dict[RowAndSeed, Job]:
+        """A table's replies, by one release's decoder, to contexts that none of its models was trained on."""
+        starts = {
+            job.origin.flags.get("model") or job.origin.flags.get("base", "") for job in written.values()
+        }
+        seen = Seen(reduce(np.union1d, (seen_by_base(each, corpus).pairs for each in starts), Seen().pairs))
+        unseen = {split: without_seen(corpus, split, seen) for split in ("test", "validation")}
+        earlier, today = {}, {}
+        for (row, seed), job in written.items():
+            step = rows[row].steps[-1]
+            answered = unseen.get(split_called(job.flags.get("split", "test")) or "", corpus)
+            earlier[row, seed] = self._job(
+                migrations.with_the_earlier_key(step), job.label, corpus, seed, job.needs
+            )
+            today[row, seed] = self._job(
+                migrations.with_todays_decoder(step), job.label, answered, seed, job.needs
+            )
+        is_finished = all(
+            migrations.was_finished_earlier(job, self._workspace) and not self._workspace.remaining(job)
+            for job in set(earlier.values()) - set(today.values())
+        )
+        return earlier if is_finished else today
 
     def _corpora(self, path: Path, recipe: Recipe) -> dict[str, Corpus]:
         corpora = {}

@@ -24,7 +24,8 @@ class CorpusEntry(CorpusOptions):
 
     @property
     def reading(self) -> CorpusOptions:
-        return CorpusOptions(**self.model_dump(include=set(CorpusOptions.model_fields), exclude_unset=True))
+        given = self.model_dump(include=set(CorpusOptions.model_fields), exclude_unset=True)
+        return CorpusOptions(**({"exclude_leaks": False} if self.also_without_leaks else {}) | given)
 
 
 class Blank(Settings):

@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from bodeb.corpus.encoding import Document
+from bodeb.corpus.sources.document import Document
 from bodeb.studies.recipe import Recipe, Toml, merged, parse_recipe, require_known
 from bodeb.support.errors import BodebError
 

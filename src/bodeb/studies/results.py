@@ -13,12 +13,13 @@ from bodeb.studies.document import CorpusSummary, Results, RowFailure
 from bodeb.studies.entropy import entropy_curves, flattening
 from bodeb.studies.evidence import Evidence
 from bodeb.studies.gathering import rows_of, source_of, tables_of
-from bodeb.studies.plan import StudyPlan, every_job
+from bodeb.studies.job import every_job
+from bodeb.studies.plan import StudyPlan
 from bodeb.studies.records import read_record, write_record
 from bodeb.studies.steps import versions
 from bodeb.studies.workspace import Workspace
 from bodeb.support.errors import BodebError
-from bodeb.support.files import write_text
+from bodeb.support.files import check_output, write_text
 from bodeb.support.seeds import derive_seed
 from bodeb.support.terminal import log
 
@@ -53,6 +54,9 @@ def write_results(plan: StudyPlan, workspace: Workspace, out: Path) -> Results:
         is_whole = old and not (failures or old.failures) and all(map(Path.exists, old_files))
         if old and is_whole and old.key == _key(plan, workspace):
             return old
+        if not old:  # so whatever has these names is not from an earlier run
+            for path in (results / "results.json", results / "results.md", reports / "samples.md"):
+                check_output(path, is_own=_is_results)
         log.info(f"Tables and verdicts: {plan.folder_name}")
         tables: list[Evidence] = []
         for corpus in plan.corpora:
@@ -81,6 +85,14 @@ def write_results(plan: StudyPlan, workspace: Workspace, out: Path) -> Results:
         document.files = [path.relative_to(out).as_posix() for path in written]
         write_record(results / "results.json", document)
         return document
+
+
+def _is_results(path: Path) -> bool:
+    """By how each of the study's own files opens, since a killed run may have left some, or a damaged one."""
+    return any(
+        mark in path.read_bytes()[:1000]
+        for mark in (b'"format_version"', b"\nThe recipe ", b"# Sample replies")
+    )
 
 
 def _key(plan: StudyPlan, workspace: Workspace) -> str:

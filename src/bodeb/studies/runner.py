@@ -8,7 +8,7 @@ from collections.abc import Container, Sequence
 from filelock import Timeout
 
 from bodeb.studies.costs import duration, estimate_seconds
-from bodeb.studies.plan import Job, every_job
+from bodeb.studies.job import Job, every_job
 from bodeb.studies.steps import perform, versions
 from bodeb.studies.workspace import Workspace
 from bodeb.support.errors import BodebError

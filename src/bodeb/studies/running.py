@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from bodeb.studies.costs import TWO_CORES_GFLOPS, duration, estimate_seconds
-from bodeb.studies.plan import every_job, make_plans
+from bodeb.studies.job import every_job
+from bodeb.studies.plan import make_plans
 from bodeb.studies.recipe_files import bundled, find_recipe
 from bodeb.studies.runner import JobRunner, share
 from bodeb.studies.workspace import Workspace
 from bodeb.support.errors import BodebError
 from bodeb.support.terminal import log
 
-Source = str | os.PathLike[str]
+NameOrPath = str | os.PathLike[str]
 
 
 class Work(TypedDict):
@@ -38,12 +39,12 @@ class Study:
 
 
 def study(
-    recipe: Source | Sequence[Source],
-    out: Source,
+    recipe: NameOrPath | Sequence[NameOrPath],
+    out: NameOrPath,
     *,
     scale: str | None = None,
-    corpora: Mapping[str, Source] | None = None,
-    models: Mapping[str, Source] | None = None,
+    corpora: Mapping[str, NameOrPath] | None = None,
+    models: Mapping[str, NameOrPath] | None = None,
     shard: str | None = None,
     dry_run: bool = False,
     gflops: float = TWO_CORES_GFLOPS,
@@ -55,7 +56,7 @@ def study(
     workspace = Workspace(Path(out))
     folders = {name: str(Path(folder).expanduser().resolve()) for name, folder in (models or {}).items()}
     sources = {name: os.fspath(source) for name, source in (corpora or {}).items()}
-    plans = make_plans(_recipe_paths(recipe), scale, sources, folders)
+    plans = make_plans(_recipe_paths(recipe), scale, sources, folders, workspace)
     last_jobs = list(dict.fromkeys(job for plan in plans for job in plan.last_jobs()))
     if own_share:
         last_jobs = share(last_jobs, *own_share)
@@ -87,7 +88,7 @@ def study(
     return Study(work, results, [asdict(failure) for failure in failures])
 
 
-def _recipe_paths(recipe: Source | Sequence[Source]) -> list[Path]:
+def _recipe_paths(recipe: NameOrPath | Sequence[NameOrPath]) -> list[Path]:
     names = [os.fspath(each) for each in ([recipe] if isinstance(recipe, str | os.PathLike) else recipe)]
     if not names:
         raise BodebError(f"name a recipe: a TOML file, `all`, or one of {', '.join(bundled())}.")

@@ -1,10 +1,11 @@
 """The settings that each step of a system takes, and which of them decide its result."""
 
 from bodeb.bayes.settings import BayesSettings, ConversionSettings
-from bodeb.engine.settings import DecodingSettings, LoadingSettings, ReplySelection
+from bodeb.engines.settings import LoadingSettings
+from bodeb.jobs.calibration.settings import CalibrationSettings
 from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.methods import METHODS, baseline_settings_for, settings_for
-from bodeb.replying.calibration.settings import CalibrationSettings
+from bodeb.replying.settings import DecodingSettings, ReplySelection
 from bodeb.studies.recipe import Blank, Toml, grouped
 from bodeb.support.settings import Settings
 from bodeb.training.settings import TrainingSettings
@@ -38,7 +39,7 @@ def _of_a_model(step: str, values: Toml) -> Toml:
         # A baseline's preset stands in for what is not written, so there a written default counts.
         effective |= own.model_dump(mode="json", exclude_unset=True, exclude=_HARDWARE) | _changed(baseline)
     effective.pop("base", None)
-    return effective if METHODS[own.method].from_scratch else {**effective, "base": own.base}
+    return effective if METHODS[own.method].from_scratch else {**effective, "base": own.filled().base}
 
 
 def _changed(*groups: Settings | None) -> Toml:

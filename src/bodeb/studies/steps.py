@@ -9,9 +9,10 @@ from pathlib import Path
 from bodeb import api
 from bodeb.bayes.settings import BayesSettings
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.folder import CARD
+from bodeb.models.folder import is_finished
+from bodeb.models.seen import inherit
 from bodeb.studies.history import model_record
-from bodeb.studies.plan import Job
+from bodeb.studies.job import Job
 from bodeb.studies.recipe import Blank
 from bodeb.studies.records import JobRecord
 from bodeb.support.errors import BodebError
@@ -34,7 +35,7 @@ def perform(job: Job, source: Path | None, out: Path) -> JobRecord:
             write_blank(job.corpus, job.read(Blank), job.seed, out)
         case "train", _:
             # With `overwrite`, an unfinished run still resumes. It starts again only if --out has been moved.
-            if not (out / CARD).exists():
+            if not is_finished(out):
                 # Not `api.train`, which adds an account: a study reports on its models itself.
                 from bodeb.training.train import train
 
@@ -46,13 +47,14 @@ def perform(job: Job, source: Path | None, out: Path) -> JobRecord:
             shutil.rmtree(out, ignore_errors=True)
             api.convert(source, out, **job.flags)
         case "calibrate", Path():
-            if not source.is_dir():
+            if not is_finished(source):  # its calibration would be stored outside the study
                 raise BodebError(
-                    f"{source}: only a model folder can be calibrated. Add convert = {{}} to make one."
+                    f"{source}: a study calibrates only bodeb's own folders. Add convert = {{}} to make one."
                 )
             # Calibration rewrites a model's card, so it gets its own folder, with links in place of the weights.
             shutil.rmtree(out, ignore_errors=True)
             shutil.copytree(source, out, copy_function=_link_or_copy)
+            inherit(str(source), out)
             return JobRecord(calibration=api.calibrate(out, job.corpus, **job.flags))
         case "generate", Path():
             api.generate(source, job.corpus, out, **{"split": "test", **job.flags})

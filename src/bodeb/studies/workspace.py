@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from bodeb.studies.plan import Job
+from bodeb.studies.job import Job
 from bodeb.studies.records import FailedAttempt, JobRecord, read_record, write_record
 from bodeb.support.errors import BodebError
 

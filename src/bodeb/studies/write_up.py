@@ -114,7 +114,8 @@ def _models(document: Results) -> Iterator[str]:
                     [*row, ". ".join(filter(None, [model.made, system.note])), *_plateau(model.plateau)]
                 )
                 if search := model.top_k_search:
-                    searches.append([*row, str(search.chosen.top_k), "-" if paper is None else f"{paper:g}"])
+                    chosen = str(search["chosen"]["top_k"])
+                    searches.append([*row, chosen, "-" if paper is None else f"{paper:g}"])
     if not models:
         return
     which = ["Corpus", "System", "Seed"]

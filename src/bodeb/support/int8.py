@@ -8,15 +8,13 @@ Inputs have a few huge features, beside which 8 bits would lose the rest. So the
 Reading the weights is what takes the time, and the two rows share that. With 7 bits no sum saturates on AVX2.
 """
 
-from functools import partial
-
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-# Layers that read the same input, and so can be one product.
-_SIDE_BY_SIDE = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+from bodeb.support.errors import BodebError
+
 _MIDDLE, _HALF_UP = 8192, torch.tensor(8192.5)
 _SHIFTS = torch.tensor([7, 0], dtype=torch.int16)[:, None, None]
 
@@ -59,45 +57,28 @@ class Int8Product:
         return (y if self._bias is None else y.add_(self._bias)).view(*x.shape[:-1], -1)
 
 
-class _SharedProduct:
-    """The first layer to be called with an input computes the outputs of them all."""
-
-    def __init__(self, layers: list[nn.Linear]) -> None:
-        biases: list[Tensor] = [layer.bias for layer in layers if layer.bias is not None]
-        weight = torch.cat([layer.weight for layer in layers])
-        self._product = Int8Product(weight, torch.cat(biases) if biases else None)
-        self._widths = [layer.out_features for layer in layers]
-        self._input: Tensor | None = None
-        self._outputs: dict[int, Tensor] = {}
-
-    def __call__(self, part: int, x: Tensor) -> Tensor:
-        if x is not self._input or part not in self._outputs:
-            self._outputs = dict(enumerate(self._product(x).split(self._widths, -1)))
-        self._input = x if len(self._outputs) > 1 else None
-        return self._outputs.pop(part)
+def _has_kernels() -> bool:
+    try:
+        Int8Product(torch.ones(2, 4), None)(torch.ones(1, 4))
+    except (AttributeError, RuntimeError):
+        return False
+    return True
 
 
 @torch.no_grad()
 def quantize(network: PreTrainedModel) -> None:
     """All else runs in float32. The matrices stay mapped from their file, for the draws and the embedding to read."""
-    done: set[nn.Module] = set()
+    if not _has_kernels():
+        raise BodebError(
+            "--dtype int8 needs oneDNN, which this build of torch lacks, as on Apple silicon. Leave it out, or run "
+            "the model as a GGUF file: bodeb export MODEL --out DIR --format gguf --dtype int8"
+        )
     for module in network.modules():
-        for names in _SIDE_BY_SIDE:
-            layers = [getattr(module, name, None) for name in names]
-            own = [layer for layer in layers if type(layer) is nn.Linear]
-            if (
-                len(own) == len(names)
-                and len({(layer.in_features, layer.bias is None) for layer in own}) == 1
-            ):
-                shared = _SharedProduct(own)
-                for part, layer in enumerate(own):
-                    layer.forward = partial(shared, part)  # type: ignore[method-assign]
-                done.update(own)
         if isinstance(module, nn.Embedding):
             module.register_forward_hook(lambda _, __, embedded: embedded.float())
         elif not isinstance(module, nn.Linear | Conv1D):
             for parameter in module.parameters(recurse=False):
                 parameter.data = parameter.data.float()
-        elif module not in done:
+        else:
             weight = module.weight.T if isinstance(module, Conv1D) else module.weight
             module.forward = Int8Product(weight, module.bias)  # type: ignore[method-assign]

@@ -33,14 +33,18 @@ class Settings(BaseModel):
             raise BodebError(describe_invalid(error)) from None
 
     @classmethod
+    def names(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @classmethod
     def taken_from(cls, values: Mapping[str, Any]) -> Self:
         """From those of the values that are this group's."""
-        return cls(**{name: value for name, value in values.items() if name in cls.model_fields})
+        return cls(**{name: values[name] for name in cls.names() if name in values})
 
 
 def grouped(values: Mapping[str, Any], *groups: type[Settings]) -> list[Any]:
     """Keyword arguments, as one of each group. Any that is in no group is an error."""
-    known = [name for group in groups for name in group.model_fields]
+    known = [name for group in groups for name in group.names()]
     for name in values.keys() - known:
         raise BodebError(f"there is no setting {name!r}.{did_you_mean(name, known)}")
     return [group.taken_from(values) for group in groups]

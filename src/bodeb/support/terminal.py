@@ -4,7 +4,15 @@ import logging
 import re
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    ProgressColumn,
+    Task,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 log = logging.getLogger("bodeb")
 stdout = Console(markup=False, highlight=False, emoji=False)
@@ -18,12 +26,18 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def progress_bar(*, counted: bool = True, shown: bool = True) -> Progress:
+class _RateColumn(ProgressColumn):
+    def render(self, task: Task) -> str:
+        return f"{task.speed:,.1f} a second" if task.speed else ""
+
+
+def progress_bar(*, counted: bool = True, rated: bool = False, shown: bool = True) -> Progress:
     """A bar with time left, drawn only on a terminal."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         *([MofNCompleteColumn()] if counted else []),
+        *([_RateColumn()] if rated else []),
         TimeRemainingColumn(),
         console=stderr,
         transient=True,

@@ -2,6 +2,8 @@
 
 import re
 
+REASONING = {"<think>": "</think>", "[THINK]": "[/THINK]", "<|channel>": "<channel|>"}
+"""The tags around a model's reasoning."""
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 

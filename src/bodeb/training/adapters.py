@@ -2,13 +2,22 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from safetensors.torch import load_file
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 from bodeb.bayes.linear import in_by_out, is_linear
+from bodeb.support.errors import BodebError
 from bodeb.support.networks import gather, text_modules
+
+_SCALING = 2
+
+
+def _stored_name(layer: str, letter: str) -> str:
+    return f"base_model.model.{layer}.lora_{letter}.weight"
 
 
 def _factors(wrapper: Any) -> tuple[Tensor, Tensor]:
@@ -29,7 +38,7 @@ class Adapters:
         }
         config = LoraConfig(
             r=rank,
-            lora_alpha=2 * rank,
+            lora_alpha=_SCALING * rank,
             target_modules=list(self._layers),
             fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in self._layers.values()),
         )
@@ -44,9 +53,21 @@ class Adapters:
     def stored(self) -> dict[str, Tensor]:
         """Under the names of peft's files, with the scaling folded in."""
         return {
-            f"base_model.model.{name}.lora_{letter}.weight": gather(factor).detach().cpu()
+            _stored_name(name, letter): gather(factor).detach().cpu()
             for name in self._layers
             for letter, factor in zip("AB", self.factors[f"{name}.weight"](), strict=True)
+        }
+
+    def from_stored(self, file: Path) -> dict[str, Tensor]:
+        if not file.is_file():
+            raise BodebError(
+                f"{file}: is missing, so this run cannot go on. Train it again, with --overwrite."
+            )
+        stored = load_file(file)
+        return {
+            f"{name}.lora_{letter}.default.weight": stored[_stored_name(name, letter)] / scaling
+            for name in self._layers
+            for letter, scaling in (("A", 1), ("B", _SCALING))
         }
 
     def merged(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bodeb.models.baselines.base import Baseline, Losses
-from bodeb.models.baselines.batch import Batch, History
-from bodeb.models.baselines.bound import Bound, bound
+from bodeb.baselines.base import Baseline, Losses
+from bodeb.baselines.batch import Batch, History
+from bodeb.baselines.bound import Bound, bound
+from bodeb.models.folder import ModelCard
 from bodeb.support.seeds import derive_seed
 from bodeb.training.batches import micro_batches, single_replies
 from bodeb.training.hardware import Hardware
@@ -70,9 +71,6 @@ class BaselineObjective(Objective):
                 losses = network.losses(batch, self._annealed(stage))
             yield losses
 
-    def rate_factor(self, side: str) -> float:
-        return self.module.rate_factor(side)
-
     def rate_of(self, parameter: str, rate: float) -> float:
         return self.module.rate_of(parameter, rate)
 
@@ -113,6 +111,9 @@ class BaselineObjective(Objective):
                 f"the model hardly uses its context: another dialogue's costs a reply {gain:.2f} nats. "
                 "Train for longer, or on more dialogues."
             )
+
+    def stored_weights(self, folder: Path, card: ModelCard) -> dict[str, torch.Tensor]:
+        return self.module.open(folder, card).state_dict()
 
     def save(self, folder: Path) -> None:
         if self._hardware.is_main:

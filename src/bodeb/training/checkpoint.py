@@ -50,35 +50,32 @@ class Checkpoint:
 
     def save(self, trainer: Trainer, progress: Progress) -> None:
         """Every process must call this, since the tensors may be sharded."""
-        weights, moments = trainer.weights(), trainer.moments()
+        self.save_if_best(trainer, progress)
+        tensors, best = trainer.weights() | trainer.moments(), progress.best
         if not self._writes:
             return
-        best = progress.best
-        if best and best.step == progress.step:
-            self._write(self._best(best.step), weights, {})
-        self._write(self._state, weights | moments, {"progress": progress.model_dump_json()})
+        self._write(self._state, tensors, {"progress": progress.model_dump_json()})
         # Earlier bests, and whatever a killed process left half written.
         kept = {self._state, self._best(best.step if best else 0), self.folder / LOG}
         for path in set(self.folder.iterdir()) - kept:
             if path.is_file():
                 path.unlink()
 
+    def save_if_best(self, trainer: Trainer, progress: Progress) -> None:
+        """The weights alone, which are a third of a checkpoint. The state on disk keeps its own best."""
+        if (best := progress.best) and best.step == progress.step:
+            weights = trainer.weights()
+            if self._writes:
+                self._write(self._best(best.step), weights, {})
+
     @staticmethod
     def _write(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
         with atomic_path(path) as scratch:
             save_file(tensors, scratch, {"format_version": str(FORMAT_VERSION), **metadata})
 
-    def restore(self, trainer: Trainer, step: int) -> None:
+    def restore(self, trainer: Trainer, step: int, *, best: bool = False) -> None:
         with self._reading():
-            trainer.restore(load_file(self._state), step)
-
-    def restore_best(self, trainer: Trainer, step: int) -> None:
-        with self._reading():
-            trainer.restore(load_file(self._best(step)), step)
-
-    def mark_unfinished(self) -> None:
-        """Even empty, the folder tells a rerun that the files beside it are this run's."""
-        self.folder.mkdir(exist_ok=True)
+            trainer.restore(load_file(self._best(step) if best else self._state), step)
 
     def remove(self) -> None:
         if self._writes and self.folder.exists():

@@ -7,11 +7,8 @@ from dataclasses import dataclass, field
 @dataclass
 class Clock:
     began: float = field(default_factory=time.monotonic)
-    set_aside: float = 0.0
-    """Seconds of the budget that the caller needs once the model is saved."""
-
-    spent_before: float | None = None
-    """Set by a run that trains: the seconds of its earlier starts."""
-    loading: float = 0.0
-    """Set by it too: the seconds that the weights took to load."""
+    tokens_after: int = 0
+    """What the caller will do once the model is saved takes about as long as validating on this many tokens."""
     is_main: bool = True
+    base: str = ""
+    """Set by the run, like `is_main`: where it found its base model."""

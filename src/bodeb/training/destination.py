@@ -1,16 +1,20 @@
-"""What may happen to the output folder: start, resume, or leave a finished model alone."""
+"""What may happen to the output folder: start, resume, go on from a finished model, or leave it alone."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 from bodeb.corpus import Corpus
-from bodeb.models.folder import CARD, CHECKPOINT, LOG, ModelCard, read_card
-from bodeb.models.saving import visible_files
+from bodeb.models.folder import ModelCard, is_finished, read_card
+from bodeb.models.migrations import comparable
+from bodeb.models.saving import check_destination
 from bodeb.support.errors import BodebError
 from bodeb.training.checkpoint import Checkpoint
-from bodeb.training.progress import Progress
+from bodeb.training.progress import Progress, Validation, read_log
 from bodeb.training.run_settings import RunSettings
 from bodeb.training.settings import ADJUSTABLE
+
+_BUDGETS = ("max_steps", "minutes", "epochs", "patience")
 
 
 def _changes(
@@ -20,6 +24,8 @@ def _changes(
         "the corpus differs: its files or flags changed, or an earlier bodeb misread it. "
         f"It now reads as {reading}"
         if key == "corpus"
+        else "its base was another model"
+        if key == "base_identity"
         else f"--{key.replace('_', '-')} was {value}, not {now.get(key)}"
         for key, value in before.items()
         if key not in ignored and key in now and now[key] != value
@@ -31,38 +37,42 @@ def starting_point(
 ) -> tuple[RunSettings, Progress | ModelCard]:
     """The run, with the progress to go on from or the card of a model that this very run has already finished."""
 
-    def stored(settings: RunSettings) -> dict[str, Any]:
-        return {**settings.stored(), "corpus": corpus.fingerprint}
-
     if saved := checkpoint.progress():
         begun = run.as_begun(saved.run)
-        changes = _changes(saved.run, stored(begun), corpus.reading, ADJUSTABLE)
+        changes = _changes(saved.run, _begun(begun, corpus).run, corpus.reading, ADJUSTABLE)
         if not changes:
-            return begun, saved.model_copy(update={"run": stored(begun)})
+            return begun, saved.model_copy(update={"run": _begun(begun, corpus).run})
         if not overwrite:
             raise BodebError(
                 f"{out}: holds an unfinished run with other settings ({changes}). Repeat its command to resume, "
                 "choose another --out, or pass --overwrite to discard it."
             )
-    elif not overwrite:
-        if (out / CARD).exists() and (card := read_card(out)):
-            before = {**card.settings, "corpus": card.corpus_fingerprint}
-            changes = (
-                _changes(before, stored(run.as_begun(before)), corpus.reading)
-                if card.training
-                else "it was converted, not trained"
-            )
-            if changes:
-                raise BodebError(
-                    f"{out}: holds a finished model ({changes}). Choose another --out (with --base {out} to train "
-                    "it further), or pass --overwrite to replace it."
-                )
-            return run, card
-        others = [name for name in visible_files(out) if name != LOG]
-        # A run that died while moving its model into place has left both its files and its checkpoint folder.
-        if others and CHECKPOINT not in others:
-            raise BodebError(
-                f"{out}: already holds other files, such as {others[0]}. Choose another --out, or pass --overwrite "
-                "to write the model among them."
-            )
-    return run, Progress(run=stored(run), phases=run.phases())
+    elif not overwrite and is_finished(out) and (card := read_card(out)):
+        run = run.as_begun(card.settings)
+        return run, _after(card, out, run, corpus)
+    check_destination(out, [corpus.name, run.training.base], overwrite, writes="log")
+    return run, _begun(run, corpus)
+
+
+def _begun(run: RunSettings, corpus: Corpus) -> Progress:
+    return Progress(
+        run={**run.stored(), "corpus": corpus.fingerprint}, phases=run.phases(), validates_on_leaks=False
+    )
+
+
+def _after(card: ModelCard, out: Path, run: RunSettings, corpus: Corpus) -> Progress | ModelCard:
+    """A larger budget goes on from the model that was kept."""
+    now = {**run.published(), "corpus": corpus.fingerprint}
+    before = {**comparable(card.settings, now), "corpus": card.corpus_fingerprint}
+    changes = _changes(before, now, corpus.reading) if card.training else "it was converted, not trained"
+    if not changes:
+        return card
+    if card.training and not _changes(before, now, corpus.reading, ADJUSTABLE) and (log := read_log(out)):
+        progress = _begun(run, corpus)
+        is_larger = any(before.get(key) and (now[key] or math.inf) > before[key] for key in _BUDGETS)
+        if is_larger and progress.at(log[-1], log).share_spent(run.training) < 1:
+            return progress.at(Validation(**card.training["best"]), log)
+    raise BodebError(
+        f"{out}: holds a finished model ({changes}). Choose another --out (with --base {out} to train it further), "
+        "or pass --overwrite to replace it."
+    )

@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from bodeb.baselines.base import GENERATOR, Losses
 from bodeb.bayes.placement import find_sites
 from bodeb.bayes.posterior import RHO_SUFFIX, AdapterPosterior, LearnedPosterior, Posterior
 from bodeb.bayes.settings import BayesSettings
-from bodeb.models.baselines.base import GENERATOR, Losses
-from bodeb.models.folder import ADAPTER, SCALES
+from bodeb.models.folder import ADAPTER, SCALES, ModelCard
 from bodeb.models.methods import METHODS
 from bodeb.models.network import Network
+from bodeb.models.pretrained import load_network
+from bodeb.models.stored_scales import open_scales
 from bodeb.support.networks import gather
 from bodeb.support.seeds import derive_seed
 from bodeb.training.adapters import Adapters
@@ -23,7 +25,7 @@ from bodeb.training.batches import micro_batches
 from bodeb.training.hardware import Hardware
 from bodeb.training.loss import nll_and_logits
 from bodeb.training.objective import Measures, Objective, Stage
-from bodeb.training.rehearsal import Memory, drift, due
+from bodeb.training.rehearsal import Recollection, drift, due
 from bodeb.training.settings import TrainingSettings
 from bodeb.training.tokens import Sequence, TokenStore
 
@@ -51,7 +53,7 @@ class LanguageObjective(Objective):
         bayes: BayesSettings | None,
         hardware: Hardware,
         kl_weight: float = 0.0,
-        memories: list[Memory] | None = None,
+        memories: list[Recollection] | None = None,
     ) -> None:
         self._memories, self._rehearsal = memories or [], settings.rehearsal or 1.0
         self.module, self.kl_weight = stock, kl_weight
@@ -75,7 +77,7 @@ class LanguageObjective(Objective):
         return micro_batches(sequences, hardware.micro_batch_tokens, hardware.rank, hardware.count)
 
     def _nll_and_drift(
-        self, sequences: list[Sequence], memories: list[Memory]
+        self, sequences: list[Sequence], memories: list[Recollection]
     ) -> tuple[Tensor, Tensor | float]:
         """In one pass, as a pass under a draw has a large cost whatever its length."""
         beside = [each.sequence for each in memories]
@@ -105,6 +107,17 @@ class LanguageObjective(Objective):
             self._prepared.reshard()  # type: ignore[operator]
         kl = {"kl": self._posterior.kl()} if self._posterior else {}
         return {"nll": self._hardware.summed(total)[0] / scored_tokens(sequences), **kl}
+
+    def stored_weights(self, folder: Path, card: ModelCard) -> dict[str, Tensor]:
+        if self._adapters:
+            return self._adapters.from_stored(folder / ADAPTER)
+        stock = load_network(str(folder), torch.float32)
+        if not self._posterior:
+            return stock.state_dict()
+        scales = load_file(open_scales(folder, card, stock).path)
+        return stock.state_dict() | {
+            name.removesuffix(".rho") + RHO_SUFFIX: rho for name, rho in scales.items()
+        }
 
     @torch.no_grad()
     def save(self, folder: Path) -> None:

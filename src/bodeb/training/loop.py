@@ -28,7 +28,8 @@ from bodeb.training.trainer import Trainer
 _MOST_SECONDS_UNSAVED = 300
 _TOKENS_TIMED = 256
 _VALIDATING_SHARE, _SAVING_SHARE = 0.04, 0.02
-_FEWEST_TO_HALFWAY = 10
+_ACCOUNT_SHARE = 1 / 3
+_SHARE_BETWEEN_VALIDATIONS, _FEWEST_STEPS_BETWEEN = 0.25, 3
 _LARGEST_SANE_NLL = 700  # beyond it, perplexity overflows
 
 
@@ -68,9 +69,11 @@ class Loop:
     def run(self) -> None:
         progress, settings = self.progress, self.settings
         progress.leave_finished_phases(settings)
-        if not progress.validations:
+        if progress.starts_from_model or not progress.validations:
             self._fit_validation_to_the_minutes()
             self._validate()
+        if progress.starts_from_model:
+            self.checkpoint.save(self.trainer, progress)
         progress.seconds_starting += self._seconds_since(self.clock.began)
         self._write_log()
         updates = islice(self.updates, progress.step, None)
@@ -89,8 +92,9 @@ class Loop:
                 if validating:
                     self._validate()
                     progress.leave_finished_phases(settings)
-                elif self._is_halfway_unseen():
-                    progress.halfway_nll = self._measures()["nll"]
+                elif self._is_a_quarter_unseen():
+                    self._validate()
+                    self.checkpoint.save_if_best(self.trainer, progress)
                 overdue = progress.seconds - saved_at > _MOST_SECONDS_UNSAVED
                 if (validating or stopping or overdue) and not progress.is_over(settings):
                     self.checkpoint.save(self.trainer, progress)
@@ -120,18 +124,24 @@ class Loop:
             self.progress.validation_size = max(tried, bisect(tokens, times * tokens[tried - 1]))
 
     def _set_time_aside(self, last_update: float) -> None:
-        """For one more update, the last validation, saving, and whatever the caller does then."""
-        progress, saving = self.progress, 60 * (self.settings.minutes or 0) * _SAVING_SHARE
+        """For one more update, the last validation, saving, and the account."""
+        progress, budget = self.progress, 60 * (self.settings.minutes or 0)
         typical = min(last_update, progress.seconds / progress.step)
-        progress.seconds_ending = typical + progress.seconds_validating + saving + self.clock.set_aside
-
-    def _is_halfway_unseen(self) -> bool:
-        progress = self.progress
-        is_wanted = (
-            self.clock.set_aside and progress.step >= _FEWEST_TO_HALFWAY and not progress.phases[0].name
+        validated = sum(len(sequence.ids) for sequence in self.validation[: progress.validation_size])
+        account = min(
+            progress.seconds_validating * self.clock.tokens_after / validated, budget * _ACCOUNT_SHARE
         )
-        is_unseen = len(progress.validations) == 1 and progress.halfway_nll is None
-        return bool(is_wanted and is_unseen and progress.share_spent(self.settings) >= 0.5)
+        progress.seconds_ending = typical + progress.seconds_validating + budget * _SAVING_SHARE + account
+
+    def _is_a_quarter_unseen(self) -> bool:
+        """Else a short run could pass its best model by. Patience counts validations, and phases have their own."""
+        progress, settings = self.progress, self.settings
+        if "validate_every" in settings.model_fields_set or settings.patience or progress.phases[0].name:
+            return False
+        return (
+            progress.share_spent(settings) - progress.share_validated >= _SHARE_BETWEEN_VALIDATIONS
+            and progress.step - progress.validations[-1].step >= _FEWEST_STEPS_BETWEEN
+        )
 
     def _measures(self) -> Measures:
         began, progress = time.monotonic(), self.progress
@@ -180,7 +190,7 @@ class Loop:
                 **measures,
             )
         )
-        progress.recent = {}
+        progress.recent, progress.share_validated = {}, progress.share_spent(self.settings)
         where = f"Step {progress.step} ({phase})" if phase else f"Step {progress.step}"
         others = "".join(
             f", {'KL' if name == 'kl' else name.replace('_', ' ')} {value:.4g}"

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch import nn, optim
+from torch import Tensor, nn, optim
 
-from bodeb.models.baselines.base import Losses
+from bodeb.baselines.base import Losses
+from bodeb.models.folder import ModelCard
 from bodeb.training.progress import Validation
 from bodeb.training.tokens import Sequence
 
@@ -48,11 +49,12 @@ class Objective(ABC):
     def save(self, folder: Path) -> None:
         """The model's own files, without the tokenizer or the card."""
 
-    def rate_factor(self, side: str) -> float:
-        return 1.0
+    @abstractmethod
+    def stored_weights(self, folder: Path, card: ModelCard) -> dict[str, Tensor]:
+        """What `save` wrote, under the names of `module`'s parameters."""
 
     def rate_of(self, parameter: str, rate: float) -> float:
-        """A parameter's own multiple of its side's learning rate."""
+        """A parameter's multiple of the learning rate. Those of one side that start alike must stay alike."""
         return 1.0
 
     def faults(self, kept: Validation) -> Iterable[str]:

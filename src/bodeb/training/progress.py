@@ -1,9 +1,11 @@
 """How far a run has come, and what follows from that: the phase, the learning rate, and when to stop."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from bodeb.models.folder import LOG
 from bodeb.training.settings import TrainingSettings
 
 PRETRAINING = "pretraining"
@@ -36,12 +38,22 @@ class Validation(BaseModel):
     kl: float | None = None
 
 
+def read_log(folder: Path) -> list[Validation]:
+    """Empty if it is missing or damaged: the model still replies."""
+    try:
+        return [Validation.model_validate_json(line) for line in (folder / LOG).read_bytes().splitlines()]
+    except (FileNotFoundError, ValueError):
+        return []
+
+
 class Progress(BaseModel):
     run: dict[str, Any]
     """What a resumed run must share with this one."""
     rendering_version: int = 1
     rehearses: bool = False
-    """Settled as the run begins, so that one begun by the first release goes on without."""
+    """Settled as the run begins, so that a new default does not reach a run under way."""
+    validates_on_leaks: bool = True
+    """Settled then too, so that a run's validations stay comparable."""
     phases: list[Phase] = [Phase()]
     """Those that are not over, the current one first."""
     phase_began_at_step: int = 0
@@ -58,18 +70,42 @@ class Progress(BaseModel):
     """Of the last validation."""
     validation_size: int | None = None
     """The sequences of the validation sample, if `minutes` left no time for them all."""
-    halfway_nll: float | None = None
-    """Of a run that has had no validation by then. It says whether the run was too short, and is not in the log."""
+    share_validated: float = 0.0
+    """Of the budget, at the last validation."""
+    first_candidate: int = 1
+    """No weights are at hand from before this step."""
+    starts_from_model: bool = Field(False, exclude=True)
+    """Whether the weights are to come from the finished model's folder, and not from a checkpoint."""
     tokens: int = 0
     recent: dict[str, list[float]] = {}
     """Each measure of each update since the last validation."""
     validations: list[Validation] = []
 
+    def at(self, row: Validation, log: list[Validation]) -> Self:
+        """This run in its last phase, where it stood just before one of its validations."""
+        earlier = [each for each in log if each.step < row.step]
+        return self.model_copy(
+            update=row.model_dump(include={"step", "epochs", "tokens"})
+            | {
+                "seconds": 60 * row.minutes,
+                "phases": self.phases[-1:],
+                "phase_began_at_step": max(
+                    (each.step for each in earlier if each.phase != row.phase), default=0
+                ),
+                "recent": {} if row.train_nll is None else {"nll": [row.train_nll]},
+                "validations": earlier,
+                "first_candidate": row.step,
+                "starts_from_model": True,
+            }
+        )
+
     @property
     def best(self) -> Validation | None:
         """The model to keep. The untrained one and those of earlier phases are logged, but are not candidates."""
         final = self.phases[-1]
-        candidates = [row for row in self.validations[1:] if row.phase == final.name]
+        candidates = [
+            row for row in self.validations if row.step >= self.first_candidate and row.phase == final.name
+        ]
         return min(candidates, key=lambda row: -row.step if final.keeps_last else row.nll, default=None)
 
     def share_spent(self, settings: TrainingSettings) -> float:

@@ -27,7 +27,7 @@ _TINY = 1e-6
 
 
 @dataclass(frozen=True)
-class Memory:
+class Recollection:
     sequence: Sequence
     tokens: Tensor
     """(reply, kept)"""
@@ -46,7 +46,9 @@ def _with_the_rest(p: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _sampled(stock: Any, prompts: list[list[int]], ends: set[int], room: int, seed: int) -> list[Memory]:
+def _sampled(
+    stock: Any, prompts: list[list[int]], ends: set[int], room: int, seed: int
+) -> list[Recollection]:
     """By hand and not by `generate`, which would keep every step's logits and obey the model's own settings."""
     generator, width = torch.Generator().manual_seed(seed), max(map(len, prompts))
     ids = torch.tensor([[0] * (width - len(each)) + each for each in prompts], device=stock.device)
@@ -76,11 +78,11 @@ def _sampled(stock: Any, prompts: list[list[int]], ends: set[int], room: int, se
         last = next((at for at, token in enumerate(reply.tolist()) if token in ends), room - 1)
         whole = np.array(prompt + reply[: last + 1].tolist())
         sequence = Sequence(whole, np.arange(len(whole)) >= len(prompt))
-        memories.append(Memory(sequence, tokens[: last + 1], p[: last + 1]))
+        memories.append(Recollection(sequence, tokens[: last + 1], p[: last + 1]))
     return memories
 
 
-def remember(stock: Any, renderer: Renderer, limit: int, updates: float) -> list[Memory]:
+def remember(stock: Any, renderer: Renderer, limit: int, updates: float) -> list[Recollection]:
     """As many as so many updates can use. A shorter list is the start of a longer one."""
     rendered = renderer.render([Conversation([text], awaits_reply=True) for text in requests()])
     room = min(_REPLY_TOKENS, limit // 4)
@@ -94,13 +96,13 @@ def remember(stock: Any, renderer: Renderer, limit: int, updates: float) -> list
         ]
 
 
-def due(memories: list[Memory], step: int) -> list[Memory]:
+def due(memories: list[Recollection], step: int) -> list[Recollection]:
     return (
         [memories[(step * EACH_UPDATE + at) % len(memories)] for at in range(EACH_UPDATE)] if memories else []
     )
 
 
-def drift(logits: Tensor, memories: list[Memory]) -> Tensor:
+def drift(logits: Tensor, memories: list[Recollection]) -> Tensor:
     """The KL in nats a token, from the logits before each token of these replies."""
     p = torch.cat([each.p for each in memories]).to(logits.device)
     kept = logits.log_softmax(1).gather(1, torch.cat([each.tokens for each in memories]).to(logits.device))

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from bodeb.baselines import class_of
 from bodeb.bayes.settings import BayesSettings
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.baselines import class_of
-from bodeb.models.folder import ModelCard, read_card
+from bodeb.models.folder import ModelCard, base_settings, read_card
 from bodeb.models.methods import METHODS, baseline_settings_for, settings_for
+from bodeb.models.migrations import EARLIER_DEFAULT_BASE
 from bodeb.support.errors import BodebError
 from bodeb.support.terminal import log
 from bodeb.training.progress import PRETRAINING, Phase
@@ -26,21 +27,26 @@ class RunSettings:
     continues: ModelCard | None = None
     """The card of `--base`, if that is a baseline of the same method."""
     superseded: dict[str, Any] = field(default_factory=dict)
-    """An earlier release's defaults, for the baseline's flags that were not given."""
+    """An earlier release's defaults, for flags that were not given."""
 
     def as_begun(self, earlier: dict[str, Any]) -> "RunSettings":
         """With those of the superseded defaults that the `earlier` settings of this run hold."""
         kept = {key: value for key, value in self.superseded.items() if earlier.get(key) == value}
-        return replace(self, baseline=self.baseline.model_copy(update=kept)) if self.baseline else self
+        group = "baseline" if self.baseline else "training"
+        return replace(self, **{group: getattr(self, group).model_copy(update=kept)})
 
     def stored(self) -> dict[str, Any]:
-        """Every setting that the method uses, as the card and the checkpoint hold them."""
+        """Every setting that the method uses, as the checkpoint holds them."""
         takes = set(METHODS[self.training.method].takes)
         return {
             **self.training.model_dump(mode="json"),
             **(self.bayes.model_dump(mode="json") if self.bayes else {}),
             **(self.baseline.model_dump(mode="json", include=takes) if self.baseline else {}),
         }
+
+    def published(self) -> dict[str, Any]:
+        """The same for the card, which holds no local path."""
+        return self.stored() | base_settings(self.training.base)
 
     def phases(self) -> list[Phase]:
         if not self.baseline:
@@ -55,7 +61,8 @@ def resolve(
 ) -> RunSettings:
     bayes, baseline = settings_for(training.method, bayes), baseline_settings_for(training.method, baseline)
     if not baseline:
-        return RunSettings(training.filled(), bayes)
+        superseded = {} if "base" in training.model_fields_set else {"base": EARLIER_DEFAULT_BASE}
+        return RunSettings(training.filled(), bayes, superseded=superseded)
     method, card = METHODS[training.method], read_card(Path(training.base))
     continues = card if card and card.method == training.method else None
     given = {

@@ -14,10 +14,13 @@ ADJUSTABLE = frozenset(
     | {"micro_batch_tokens", "activation_checkpointing", "shard", "device"}
 )
 
+_BASE_OF_THE_PAPERS = "openai-community/gpt2"
+
 
 class TrainingSettings(Settings):
-    base: str = "openai-community/gpt2"
-    """The model to start from: a Hugging Face name or a folder."""
+    base: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    """The model to start from: a Hugging Face name or a folder. For a baseline, `--scratch` or another regime, the
+    default is GPT-2, as in their papers."""
     method: str = "bodeb-m"
     """finetune, bodeb-m, bodeb-g or moped; or a baseline: cvae, ua-cvae, transformer, gvt, svt, rl-transformer,
     hred, vhred, hredgan-u, hredgan-w, daim, aboots-u or aboots-w."""
@@ -29,7 +32,7 @@ class TrainingSettings(Settings):
     max_steps: int | None = Field(None, gt=0)
     """Stop after this many updates."""
     minutes: float | None = Field(None, gt=0)
-    """Be finished in this time, counted over resumes: loading, validating and saving are part of it."""
+    """Be finished in this time, counted over resumes: loading, validating and the account are part of it."""
     epochs: float | None = Field(None, gt=0)
     """Stop after this many passes. With no other limit: 3, or in other regimes a patience of 5."""
     patience: int | None = Field(None, gt=0)
@@ -64,7 +67,7 @@ class TrainingSettings(Settings):
     micro_batch_tokens: int | None = Field(None, gt=0)
     """A larger update is accumulated in passes of about this size: 2,560 on a CPU, else 16,384."""
     validate_every: int = Field(50, gt=0)
-    """Updates between validations. Each also writes a checkpoint."""
+    """Updates between validations, which write a checkpoint. By default a short run also has one each quarter."""
     validation_tokens: int | None = Field(None, gt=0)
     """The size of the fixed validation sample: 8,192 on a CPU, else 131,072."""
 
@@ -113,6 +116,9 @@ class TrainingSettings(Settings):
             or (1e-3 if self.scratch else 5e-4 if self.lora_rank else 1e-4),
             "rendering": self.rendering or ("tabs" if one_text else None),
         }
+        is_of_a_paper = one_text or self.scratch or (self.method in METHODS and METHODS[self.method].baseline)
+        if is_of_a_paper and "base" not in self.model_fields_set:
+            implied["base"] = _BASE_OF_THE_PAPERS
         if not (self.max_steps or self.minutes or self.epochs or self.patience):
             implied |= {"patience": 5} if one_text else {"epochs": 3.0}
         return self.model_copy(update=implied)

@@ -1,24 +1,22 @@
 """What a run starts from: first its tokenizer and window, which need no weights, and then its objective."""
 
 import math
-import time
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM
 
+from bodeb.baselines import class_of
+from bodeb.baselines.vocabulary import corpus_tokenizer
 from bodeb.corpus import Corpus
 from bodeb.models import pretrained
-from bodeb.models.baselines import class_of
-from bodeb.models.baselines.vocabulary import corpus_tokenizer
 from bodeb.models.methods import METHODS
 from bodeb.models.rendering import Renderer
 from bodeb.support.seeds import derive_seed
 from bodeb.support.terminal import log
 from bodeb.training import memory
 from bodeb.training.baseline_objective import BaselineObjective
-from bodeb.training.clock import Clock
 from bodeb.training.hardware import Hardware
 from bodeb.training.language_objective import LanguageObjective, kl_weight
 from bodeb.training.objective import Objective
@@ -48,13 +46,10 @@ def objective_of(
     store: TokenStore,
     hardware: Hardware,
     rehearsing: Renderer | None = None,
-    clock: Clock | None = None,
 ) -> Objective:
     settings, own = run.training, run.baseline
     if not own:
-        began, stock = time.monotonic(), _language_model(run, tokenizer, limit, store, hardware)
-        if clock:
-            clock.loading = time.monotonic() - began
+        stock = _language_model(run, tokenizer, limit, store, hardware)
         weight = kl_weight(run.bayes, settings, store) if run.bayes else 0.0
         memories = None
         if rehearsing:

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from bodeb.corpus import Corpus, Dialogue
 from bodeb.models.rendering import Conversation, Renderer
-from bodeb.models.windows import windows
+from bodeb.models.windows import windows, without_unfit_replies
 from bodeb.support.errors import BodebError
 from bodeb.support.files import atomic_path, cache_dir
 from bodeb.support.seeds import derive_seed
-from bodeb.support.terminal import progress_bar
+from bodeb.support.terminal import log, progress_bar
 
 # Raise it when the same dialogues would render to other ids.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _SCORED_BIT = 31
 _DIALOGUES_AT_ONCE = 512
 _TOKENS_AT_ONCE = 1 << 20
@@ -32,11 +32,15 @@ class Sequence:
 
 
 class TokenStore:
-    """Sequences end to end, each id with its scored flag in the top bit, and an index of them."""
+    """Sequences end to end, each id with its scored flag in the top bit, and an index of them.
+
+    The index ends with the number of replies that were skipped.
+    """
 
     def __init__(self, tokens: Path, index: Path) -> None:
-        self._tokens = np.memmap(tokens, np.uint32, "r")
-        self.lengths, self.replies, scored = np.fromfile(index, np.uint32).reshape(-1, 3).T
+        self._tokens, entries = np.memmap(tokens, np.uint32, "r"), np.fromfile(index, np.uint32)
+        self.lengths, self.replies, scored = entries[:-1].reshape(-1, 3).T
+        self.skipped = int(entries[-1])
         self._ends = np.cumsum(self.lengths, dtype=np.int64)
         self.total_tokens = len(self._tokens)
         self.scored_tokens = int(scored.sum(dtype=np.int64))
@@ -92,7 +96,8 @@ def conversations_of(dialogue: Dialogue, renderer: Renderer, system: str | None)
 
 def _sequences(
     dialogues: Iterator[Dialogue], renderer: Renderer, limit: int | None, system: str | None
-) -> Iterator[Sequence]:
+) -> Iterator[tuple[list[Sequence], int]]:
+    """Each conversation's, and how many of its replies do not fit."""
     with progress_bar() as bar:
         task = bar.add_task("Tokenising", total=None)
         while batch := list(islice(dialogues, _DIALOGUES_AT_ONCE)):
@@ -102,9 +107,10 @@ def _sequences(
                 if limit is None:
                     # In one long text, the newline that ends a conversation also opens the next.
                     shared = int(renderer.style == "tabs" and not renderer.bos)
-                    yield Sequence(rendered.ids[shared:], rendered.scored[shared:])
+                    yield [Sequence(rendered.ids[shared:], rendered.scored[shared:])], 0
                 else:
-                    yield from (Sequence(*window) for window in windows(rendered, limit))
+                    fitting, skipped = without_unfit_replies(rendered, limit)
+                    yield [Sequence(*window) for window in windows(fitting, limit)], skipped
             bar.advance(task, len(batch))
 
 
@@ -114,21 +120,37 @@ def tokenise(
     """Windows of at most `limit` tokens, or with None whole conversations, to be read as one text."""
     key = derive_seed(_CACHE_VERSION, corpus.fingerprint, split, renderer.fingerprint, limit, system)
     tokens, index = (cache_dir("tokens") / f"{key:016x}.{part}" for part in ("ids", "index"))
+    unfit = (
+        f"the system prompt and the last message do not fit the window of {limit} tokens. Shorten them, or raise "
+        "--context-limit."
+    )
     with FileLock(index.with_suffix(".lock")):
         if not (tokens.exists() and index.exists()):
-            with (
-                atomic_path(index) as index_scratch,
-                atomic_path(tokens) as tokens_scratch,
-                index_scratch.open("wb") as index_file,
-                tokens_scratch.open("wb") as tokens_file,
-            ):
-                for one in _sequences(iter(corpus.dialogues(split)), renderer, limit, system):
-                    replies = len(reply_starts(one.scored, one.ids, renderer.separators))
-                    flagged = one.ids | one.scored.astype(np.int64) << _SCORED_BIT
-                    tokens_file.write(flagged.astype(np.uint32).tobytes())
-                    index_file.write(np.array([len(one.ids), replies, one.scored.sum()], np.uint32).tobytes())
-                if not tokens_file.tell():
-                    raise BodebError(
-                        f"{corpus.name}: the {split} split has no reply to predict. Add dialogues."
-                    )
-    return TokenStore(tokens, index)
+            with atomic_path(index) as index_scratch, atomic_path(tokens) as tokens_scratch:
+                each = _sequences(iter(corpus.dialogues(split)), renderer, limit, system)
+                skipped = _write(each, renderer.separators, tokens_scratch, index_scratch)
+                if not tokens_scratch.stat().st_size:
+                    cause = f": {unfit}" if skipped else ". Add dialogues."
+                    raise BodebError(f"{corpus.name}: the {split} split has no reply to predict{cause}")
+    if (store := TokenStore(tokens, index)).skipped:
+        log.warning(
+            f"{corpus.name}: {store.skipped:,} of the {split} split's replies are skipped, as {unfit}"
+        )
+    return store
+
+
+def _write(
+    each: Iterator[tuple[list[Sequence], int]], separators: set[int], tokens: Path, index: Path
+) -> int:
+    """A `TokenStore`'s files. Returns the number of skipped replies."""
+    skipped = 0
+    with tokens.open("wb") as tokens_file, index.open("wb") as index_file:
+        for sequences, unfit in each:
+            skipped += unfit
+            for one in sequences:
+                replies = len(reply_starts(one.scored, one.ids, separators))
+                flagged = one.ids | one.scored.astype(np.int64) << _SCORED_BIT
+                tokens_file.write(flagged.astype(np.uint32).tobytes())
+                index_file.write(np.array([len(one.ids), replies, one.scored.sum()], np.uint32).tobytes())
+        index_file.write(np.uint32(skipped).tobytes())
+    return skipped

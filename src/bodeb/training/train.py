@@ -7,14 +7,16 @@ from pathlib import Path
 
 import torch
 
+from bodeb.baselines import class_of
 from bodeb.bayes.settings import BayesSettings
 from bodeb.corpus import Corpus
 from bodeb.models.baseline_settings import BaselineSettings
-from bodeb.models.baselines import class_of
-from bodeb.models.folder import CARD, LOG, RENDERING_VERSION, ModelCard, read_card
+from bodeb.models.folder import CARD, LOG, RENDERING_VERSION, ModelCard, is_finished, public_name, read_card
+from bodeb.models.held_out import without_seen
 from bodeb.models.pretrained import save_tokenizer
 from bodeb.models.rendering import Renderer
 from bodeb.models.saving import STAGING, claiming, installing
+from bodeb.models.seen import Seen, keep, seen_by_base
 from bodeb.support.errors import BodebError
 from bodeb.support.seeds import derive_seed
 from bodeb.support.terminal import log
@@ -50,7 +52,12 @@ def train(
     gpus = [hardware.device] if hardware.device.type == "cuda" else []
     with claiming(out) if hardware.is_main else nullcontext(), torch.random.fork_rng(gpus):
         hardware.wait()
+        if not overwrite and (saved := checkpoint.progress()):
+            corpus = corpus.as_begun(saved.run["corpus"])
+        elif not overwrite and is_finished(out) and (card := read_card(out)):
+            corpus = corpus.as_begun(card.corpus_fingerprint)
         run, start = starting_point(out, checkpoint, run, corpus, overwrite)
+        clock.base = run.training.base
         hardware.wait()
         if isinstance(start, ModelCard):
             log.info("%s is already trained with these settings. --overwrite trains it again.", out)
@@ -76,26 +83,29 @@ def _train(
     progress: Progress,
     clock: Clock,
 ) -> ModelCard:
-    settings, clock.spent_before = run.training, progress.seconds_starting + progress.seconds
+    settings, finished = run.training, read_card(out) if progress.starts_from_model else None
     inherited = read_card(Path(settings.base)) if settings.base else None
     system = settings.system if settings.system is not None or not inherited else inherited.system
     tokenizer, limit = tokenizer_and_limit(run, corpus, system)
-    if not progress.step:
-        progress.rendering_version = inherited.rendering_version if inherited else RENDERING_VERSION
+    if finished or not progress.step:
+        earlier = finished or inherited
+        progress.rendering_version = earlier.rendering_version if earlier else RENDERING_VERSION
     style = settings.rendering or (inherited.rendering if inherited else None)
     renderer = Renderer(tokenizer, style, progress.rendering_version)
 
-    corpus.warn_of_leaks("validation")
+    seen = seen_by_base(settings.base, corpus)
     store = tokenise(corpus, "train", renderer, limit if settings.regime == "dialogues" else None, system)
-    held_out = tokenise(corpus, "validation", renderer, limit, system)
-    if not progress.step:
+    validating = corpus if progress.validates_on_leaks else _without_leaks(corpus, seen)
+    held_out = tokenise(validating, "validation", renderer, limit, system)
+    if finished or not progress.step:
         is_chat_model = renderer.style == "chat" and not settings.scratch
         progress.rehearses = is_chat_model if settings.rehearsal is None else settings.rehearsal > 0
-    objective = objective_of(
-        run, tokenizer, limit, store, hardware, renderer if progress.rehearses else None, clock
-    )
+    objective = objective_of(run, tokenizer, limit, store, hardware, renderer if progress.rehearses else None)
     trainer = Trainer(objective, settings, hardware)
-    if progress.step:
+    if finished:
+        trainer.restore(objective.stored_weights(out, finished), progress.step)
+        log.info("Going on from step %d, whose model was kept.", progress.step)
+    elif progress.step:
         checkpoint.restore(trainer, progress.step)
         log.info("Resuming from step %d.", progress.step)
     else:
@@ -109,26 +119,23 @@ def _train(
 
     best = progress.best
     assert best is not None
-    if best.nll > progress.validations[0].nll and not clock.set_aside:  # else the account says so
-        log.warning(
-            "training made validation perplexity worse. Try a lower --learning-rate, or more dialogues."
-        )
     for fault in trainer.objective.faults(best):
         log.warning(fault)
     if best.step != progress.step:
-        checkpoint.restore_best(trainer, best.step)
+        checkpoint.restore(trainer, best.step, best=True)
+    seen = seen.after_training_on(corpus)
     card = ModelCard(
         method=settings.method,
-        base=settings.base,
+        base=public_name(settings.base),
         rendering=renderer.style,
         rendering_version=renderer.version,
         context_limit=limit,
         system=system,
         noise_seed=derive_seed("noise", settings.seed) % 2**31,
         corpus_fingerprint=corpus.fingerprint,
-        settings=run.stored(),
-        training={"steps": progress.step, "tokens": progress.tokens, "best": best.model_dump()}
-        | progress.model_dump(include={"halfway_nll"}, exclude_none=True),
+        seen=seen.digest,
+        settings=run.published(),
+        training={"steps": progress.step, "tokens": progress.tokens, "best": best.model_dump()},
         decoding=class_of(settings.method).decoding if run.baseline else {},
     )
     with installing(out, card) if hardware.is_main else nullcontext(out / STAGING) as staged:
@@ -137,8 +144,18 @@ def _train(
         if hardware.is_main:
             save_tokenizer(tokenizer, staged)
             shutil.copyfile(log_file, staged / LOG)
-            checkpoint.mark_unfinished()
+            keep(seen, out)
     return card
+
+
+def _without_leaks(corpus: Corpus, seen: Seen) -> Corpus:
+    unseen = without_seen(corpus, "validation", seen)
+    if unseen.reply_counts("validation").any() or not corpus.reply_counts("validation").any():
+        return unseen
+    log.warning(
+        f"{corpus.name}: every validation reply is also in training data, so its perplexity flatters."
+    )
+    return corpus
 
 
 def _updates(store: TokenStore, run: RunSettings, renderer: Renderer, limit: int) -> Iterator[batches.Update]:

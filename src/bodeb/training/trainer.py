@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from bodeb.baselines.base import DISCRIMINATOR, GENERATOR, MEASURES
 from bodeb.bayes.posterior import RHO_SUFFIX
-from bodeb.models.baselines.base import DISCRIMINATOR, GENERATOR, MEASURES
 from bodeb.models.processes import Processes, placed_like
 from bodeb.support.networks import gather
 from bodeb.support.seeds import derive_seed
@@ -23,21 +23,17 @@ class Trainer:
     def __init__(self, objective: Objective, settings: TrainingSettings, processes: Processes) -> None:
         self.objective, self._seed, self._processes = objective, settings.seed, processes
         self.trained = {name: p for name, p in objective.module.named_parameters() if p.requires_grad}
+        self._peak_rate = settings.learning_rate or 1.0
         self._sides: dict[str, list[nn.Parameter]] = {}
-        groups: dict[tuple[str, float, float], list[nn.Parameter]] = {}
+        groups: dict[tuple[str, float, float], list[tuple[str, nn.Parameter]]] = {}
         for name, parameter in self.trained.items():
             side = DISCRIMINATOR if name.startswith(f"{DISCRIMINATOR}.") else GENERATOR
             decays = parameter.ndim > 1 and not name.endswith(RHO_SUFFIX)
             self._sides.setdefault(side, []).append(parameter)
-            multiple = objective.rate_of(name, settings.learning_rate or 1.0)
-            groups.setdefault((side, settings.weight_decay * decays, multiple), []).append(parameter)
-        self.optimiser = objective.optimiser(
-            [
-                {"params": own, "side": side, "weight_decay": decay, "multiple": multiple}
-                for (side, decay, multiple), own in groups.items()
-            ],
-            fused=True,
-        )
+            kind = side, settings.weight_decay * decays, objective.rate_of(name, self._peak_rate)
+            groups.setdefault(kind, []).append((name, parameter))
+        alike = [{"params": own, "weight_decay": decay} for (_, decay, _), own in groups.items()]
+        self.optimiser = objective.optimiser(alike, fused=True)
 
     def accumulate(self, sequences: list[Sequence], stage: Stage) -> Measures:
         """Leave each side's gradient on its parameters. Those of a side that rests have none."""
@@ -68,7 +64,9 @@ class Trainer:
         if not math.isfinite(sum(measures.values()) + sum(gather(norm).item() for norm in norms)):
             return {"nll": math.nan}
         for group in self.optimiser.param_groups:
-            group["lr"] = stage.learning_rate * group["multiple"] * self.objective.rate_factor(group["side"])
+            group["lr"] = stage.learning_rate * self.objective.rate_of(
+                group["param_names"][0], self._peak_rate
+            )
         self.optimiser.step()
         self.optimiser.zero_grad()
         return measures

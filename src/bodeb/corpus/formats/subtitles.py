@@ -2,19 +2,21 @@
 
 import html
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
-from more_itertools import unique_justseen
+from more_itertools import chunked, unique_justseen
 
-from bodeb.corpus.encoding import Document, UnknownFormat
-from bodeb.corpus.logs import LoggedMessage, conversations
-from bodeb.corpus.reading import Draft, Reading
-from bodeb.corpus.transcripts import split_label
+from bodeb.corpus.formats.grouping import LoggedMessage, conversations
+from bodeb.corpus.formats.transcripts import is_a_name, split_label
+from bodeb.corpus.reading import RawDialogue, Reading
+from bodeb.corpus.sources.document import Document, UnknownFormat
 
 _TIMING = re.compile(r"\s*((?:\d+:)?\d\d?:\d\d?)[.,]\d+\s*-->")
 _SUBSTATION = re.compile(r"Dialogue: ?[^,]*,([\d:]+)[.\d]*,[^,]*,[^,]*,([^,]*),(?:[^,]*,){4}(.*)")
-_VOICE = re.compile(r"\s*<v(?:\.[\w.-]+)?\s([^>]+)>")
+_VOICE = re.compile(r"<v(?:\.[\w.-]+)?\s([^>]+)>")
+_LABEL = re.compile(r"[->\s]*([^\W\d][^:：!?]{0,79}?)(?: \([^()]*\))?(?::\s|：)(.*)")
 _NOT_SPOKEN = re.compile(r"<[^<>]*>|\{\\[^{}]*\}|\[[^\[\]]*\]|♪[^♪]*♪?|^\s*\([^()]*\)")
 _WORD_TIME = re.compile(r"<[\d:.]+><c>")
 _SCENE_BREAK = 20
@@ -27,7 +29,7 @@ def matches(document: Document) -> bool:
 
 
 def _lines(document: Document) -> Iterator[LoggedMessage]:
-    """Each line of each cue, with the speaker that it names, if any."""
+    """Each voice on each line of each cue, with the speaker that its markup names, if any."""
     clock = ""
     for number, line in document.lines():
         name = ""
@@ -36,14 +38,26 @@ def _lines(document: Document) -> Iterator[LoggedMessage]:
         elif (timing := _TIMING.match(line)) or not line.strip() or not clock:
             clock = timing[1] if timing else ""
             continue
-        text = html.unescape(_NOT_SPOKEN.sub("", line)).strip()
-        if voice := _VOICE.match(line):
-            name = voice[1]
-        elif not name and (labelled := split_label(text)):
-            name, text = str(labelled.speaker), labelled.text
         time = sum(int(part) * 60**power for power, part in enumerate(reversed(clock.split(":"))))
-        yield LoggedMessage(time, name, text, "" if text else "sounds and songs left out", place=number)
+        first, *voiced = _VOICE.split(line)
+        for voice, said in chunked(voiced if voiced and not first.strip("- ") else [name, first, *voiced], 2):
+            text = html.unescape(_NOT_SPOKEN.sub("", said)).strip()
+            aside = "" if text else "sounds and songs left out"
+            yield LoggedMessage(time, html.unescape(voice), text, aside, place=number)
         clock = "" if found else clock
+
+
+def _labelled(lines: list[LoggedMessage]) -> Iterator[LoggedMessage]:
+    """`Smith, John: text`. A label that does not look like a name is one if most lines have labels, and it recurs."""
+    labels = [None if line.speaker else _LABEL.fullmatch(line.text) for line in lines]
+    counts = Counter(label[1] for label in labels if label)
+    for line, label in zip(lines, labels, strict=True):
+        if not line.speaker and (turn := split_label(line.text)):
+            yield line._replace(speaker=str(turn.speaker), text=turn.text)
+        elif label and (is_a_name(label[1]) or (counts[label[1]] > 1 and 2 * counts.total() > len(lines))):
+            yield line._replace(speaker=label[1], text=label[2])
+        else:
+            yield line
 
 
 def _attributed(lines: list[LoggedMessage], are_named: bool) -> Iterator[LoggedMessage]:
@@ -60,8 +74,8 @@ def _attributed(lines: list[LoggedMessage], are_named: bool) -> Iterator[LoggedM
         yield line
 
 
-def read(document: Document, reading: Reading) -> Iterator[Draft]:
-    lines = list(_lines(document))
+def read(document: Document, reading: Reading) -> Iterator[RawDialogue]:
+    lines = list(_labelled(list(_lines(document))))
     if _WORD_TIME.search(document.opening):  # Captions that roll up show each line again in the next cue.
         lines = list(unique_justseen((line for line in lines if line.text), lambda line: line.text))
     cues = [any(line.speaker for line in cue) for _, cue in groupby(lines, key=lambda line: line.time)]

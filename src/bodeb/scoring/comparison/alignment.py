@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from bodeb.scoring.comparison.pairing import Asked, Pairing, contexts_of, natural
+from bodeb.scoring.comparison.pairing import Pairing, SharedContext, contexts_of, natural
 from bodeb.scoring.measurement import Rows
 from bodeb.scoring.reply import Reply
 from bodeb.scoring.words import words
@@ -74,10 +74,10 @@ def align(systems: Mapping[str, Sequence[Reply]], *, shared_only: bool) -> Align
     return Aligned(draws, dialogue_numbers([asked.about for asked in shared]), as_filed, notes)
 
 
-def _in_fixed_order(shared: list[Asked]) -> list[Asked]:
+def _in_fixed_order(shared: list[SharedContext]) -> list[SharedContext]:
     """MATTR, MTLD and the resampling depend on the order. It is the corpus's, if dialogue ids show that."""
 
-    def place(asked: Asked) -> tuple[object, ...]:
+    def place(asked: SharedContext) -> tuple[object, ...]:
         about = asked.about
         return natural(about.dialogue_id), len(about.context), natural(about.context), asked.content
 

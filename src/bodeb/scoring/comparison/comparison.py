@@ -4,14 +4,17 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-from bodeb.scoring.comparison import report, tables
+from markdown_it import MarkdownIt
+
+from bodeb.scoring.comparison import report
 from bodeb.scoring.comparison.findings import Findings
 from bodeb.scoring.comparison.latex import latex
+from bodeb.scoring.comparison.tables import as_json, markdown, score_rows, scores_csv
 from bodeb.support.errors import BodebError
 from bodeb.support.files import write_text
 
-Format = Literal["markdown", "latex", "csv", "json", "html"]
-_SUFFIXES: dict[str, Format] = {
+TableFormat = Literal["markdown", "latex", "csv", "json", "html"]
+_SUFFIXES: dict[str, TableFormat] = {
     ".html": "html",
     ".md": "markdown",
     ".tex": "latex",
@@ -22,11 +25,11 @@ _SUFFIXES: dict[str, Format] = {
 
 class Comparison(Findings):
     def render(
-        self, format: Format = "markdown", *, caption: str | None = None, label: str | None = None
+        self, format: TableFormat = "markdown", *, caption: str | None = None, label: str | None = None
     ) -> str:
         if format == "latex":
             return latex(self, caption, label)
-        renderers = {"html": report.html, **tables.RENDERERS}
+        renderers = {"html": report.html, "markdown": markdown, "csv": scores_csv, "json": as_json}
         if format not in renderers:
             raise BodebError(f"There is no format {format!r}. Choose among {', '.join(_SUFFIXES.values())}.")
         if caption is not None or label is not None:
@@ -45,13 +48,14 @@ class Comparison(Findings):
             import pandas
         except ImportError:
             raise BodebError("A DataFrame needs pandas. Run: pip install pandas") from None
-        return pandas.DataFrame(tables.score_rows(self))
+        return pandas.DataFrame(score_rows(self))
 
     def _repr_html_(self) -> str:
-        return tables.notebook_html(self)
+        """A notebook reads what stands between dollars as mathematics."""
+        return MarkdownIt("js-default").render(markdown(self)).replace("$", "<span>$</span>")
 
 
-def format_of(path: Path) -> Format:
+def format_of(path: Path) -> TableFormat:
     if path.suffix.lower() not in _SUFFIXES:
         raise BodebError(f"{path}: its ending chooses the format. End it with one of {', '.join(_SUFFIXES)}.")
     return _SUFFIXES[path.suffix.lower()]

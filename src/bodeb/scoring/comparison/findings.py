@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
 from bodeb.scoring.catalog import Metric
-from bodeb.scoring.measurement import Measurement, Rows
+from bodeb.scoring.measurement import Measurement, Rows, defined
 from bodeb.scoring.reply import Reply
 from bodeb.support.settings import Settings
 
@@ -21,7 +22,7 @@ class CompareOptions(Settings):
     test: Literal["permutation", "t"] = "permutation"
     """The paired test: a permutation test, or the t-test that the BODEB paper uses."""
     alpha: float = Field(default=0.05, ge=0.0001, lt=1)
-    """A star needs a p-value under this, after Holm's correction over the whole table."""
+    """A difference needs a p-value under this, after Holm's correction over the whole table."""
     resamples: int | None = Field(default=None, ge=1)
     """Permutations a test. By default 2,000, or more if the corrected p-values could not reach alpha."""
     controls: tuple[str, ...] = ()
@@ -57,10 +58,15 @@ class Cell:
     significant: bool = False
     best: bool = False
 
+    @staticmethod
+    def of(metric: Metric, value: float, margin: float, best: bool) -> "Cell":
+        low, high = map(defined, np.clip([value - margin, value + margin], *metric.bounds))
+        return Cell(value, defined(margin), low, high, best=best)
+
 
 @dataclass(frozen=True)
 class Lead:
-    """The test between one metric's two best systems."""
+    """Whether one metric's best system is ahead of every other. `p` is the largest of its tests against them."""
 
     best: str
     runner_up: str

@@ -3,12 +3,11 @@
 import re
 import unicodedata
 
-from bodeb.scoring.comparison.findings import Cell, Findings, System
-from bodeb.scoring.comparison.tables import caption as usual_caption
+from bodeb.scoring.comparison import marks
+from bodeb.scoring.comparison.findings import Findings, System
 from bodeb.scoring.comparison.tables import one_line
 from bodeb.support.errors import BodebError
 
-_ARROWS = {"high": r" $\uparrow$", "low": r" $\downarrow$", "one": r" $\to 1$", None: ""}
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
     "omega"
@@ -24,6 +23,8 @@ _SPELT = {
     **{mark: f"\\text{name}{{}}" for mark, name in (_TEXT | {"±": "pm"}).items()},
     **{mark: f"$\\{name}$" for mark, name in _MATH.items()},
     "−": "$-$",
+    "▲": r"$^{\bigtriangleup}$",
+    "▼": r"$^{\bigtriangledown}$",
 }
 _IN_THE_DEFAULT_FONT = re.compile("[ -~À-ÏÑ-Ýß-ïñ-ýÿŒœŁłŠšŽžČčŘřĆćŃńŚśŹźŻżĞğİıŞşŐőŰűĚě–—‘’“”…°·µ]")
 
@@ -46,23 +47,18 @@ def latex(comparison: Findings, caption: str | None = None, label: str | None = 
             f"The label {label!r} would not compile. Use letters, digits and : . - as in tab:main."
         )
 
-    def shown(metric: str, cell: Cell) -> str:
-        if cell.value is None:
-            return "--"
-        number = comparison.catalog[metric].format
-        value = rf"\mathbf{{{number(cell.value)}}}" if cell.best else number(cell.value)
-        spread = "" if cell.margin is None else rf"_{{\pm {number(cell.margin)}}}"
-        return f"${value}{spread}{'^{*}' * cell.significant}$"
+    def cell(metric: str, name: str) -> str:
+        value, is_bold, mark, margin, _ = marks.shown(comparison, metric, name)
+        value = (rf"\mathbf{{{value}}}" if is_bold else value) + (margin and rf"_{{\pm {margin}}}")
+        return "--" if value == "-" else f"${value}${escaped(mark)}"
 
     def row(system: System) -> str:
         # Braces keep a leading [ or * from being read as part of the line break before it.
         name = (r"\textit" if system.is_control else "") + f"{{{escaped(system.name)}}}"
-        return " & ".join([name, *(shown(metric, system.scores[metric]) for metric in metrics)]) + r" \\"
+        return " & ".join([name, *(cell(metric, system.name) for metric in metrics)]) + r" \\"
 
     metrics = comparison.defined_metrics
-    headings = (
-        escaped(each.label) + _ARROWS[each.best] for each in map(comparison.catalog.__getitem__, metrics)
-    )
+    headings = (escaped(marks.heading(comparison.catalog[metric])) for metric in metrics)
     controls = [row(system) for system in comparison.systems.values() if system.is_control]
     lines = [
         r"% Needs \usepackage{booktabs}.",
@@ -77,7 +73,9 @@ def latex(comparison: Findings, caption: str | None = None, label: str | None = 
         *([r"\midrule", *controls] if controls else []),
         r"\bottomrule",
         r"\end{tabular}",
-        r"\caption{" + escaped(f"{caption or ''} {usual_caption(comparison)}") + "}",
+        r"\caption{"
+        + escaped(f"{caption or ''} {marks.verdict(comparison)} {marks.caption(comparison)}")
+        + "}",
         *([rf"\label{{{label}}}"] if label else []),
         r"\end{table*}",
     ]

@@ -19,7 +19,7 @@ _PUNCTUATION = re.compile(r"(?<!\d)[.,:]|[.,:](?!\d)|-(?!\d)|!(?!=)|[;?'\"`â€˜â€
 
 
 @dataclass(frozen=True)
-class Asked:
+class SharedContext:
     """One context, with the draws of each system that has been matched to it."""
 
     about: Reply
@@ -38,13 +38,13 @@ class Asked:
         about = self.about
         return self.texts, about.context, about.references, about.dialogue_id or "", about.system or ""
 
-    def joined(self, other: "Asked") -> "Asked":
+    def joined(self, other: "SharedContext") -> "SharedContext":
         about = replace(
             self.about,
             references=self.about.references or other.about.references,
             dialogue_id=self.about.dialogue_id or other.about.dialogue_id,
         )
-        return Asked(about, self.draws + other.draws, self.line)
+        return SharedContext(about, self.draws + other.draws, self.line)
 
 
 Trait = Callable[[Reply], Hashable]
@@ -56,7 +56,7 @@ def natural(text: object) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(text))
 
 
-def contexts_of(replies: Sequence[Reply]) -> list[Asked]:
+def contexts_of(replies: Sequence[Reply]) -> list[SharedContext]:
     """A file's contexts. Draws are in the order of their `draw` numbers, or of their lines if they have none."""
     groups = draw_groups(replies)
     sizes = Counter(map(len, groups))
@@ -78,12 +78,12 @@ def contexts_of(replies: Sequence[Reply]) -> list[Asked]:
         copies = len(rows) // size
         for copy in range(copies):
             own = [row for *_, row in ranked[copy::copies]]
-            contexts.append(Asked(replies[own[0]], ([replies[row] for row in own],), min(own)))
+            contexts.append(SharedContext(replies[own[0]], ([replies[row] for row in own],), min(own)))
     return sorted(contexts, key=lambda asked: asked.line)
 
 
 class Pairing:
-    def __init__(self, ours: list[Asked], theirs: list[Asked]) -> None:
+    def __init__(self, ours: list[SharedContext], theirs: list[SharedContext]) -> None:
         self.ambiguous: list[Reply] = []
         """A context for each set of repeats that could not be told apart. They are left out of `paired`."""
         self._by_line = not any(asked.about.context for asked in (*ours, *theirs))
@@ -101,7 +101,9 @@ class Pairing:
             self._traits.insert(0, lambda reply: reply.dialogue_id)
         self.paired = [a.joined(b) for sides in alike for a, b in self._pairs(*sides)]
 
-    def _pairs(self, ours: list[Asked], theirs: list[Asked]) -> Iterable[tuple[Asked, Asked]]:
+    def _pairs(
+        self, ours: list[SharedContext], theirs: list[SharedContext]
+    ) -> Iterable[tuple[SharedContext, SharedContext]]:
         if len(ours) == len(theirs) == 1:
             return [(ours[0], theirs[0])]
         trait = max(self._traits, key=lambda trait: _told_apart(trait, ours, theirs))
@@ -126,25 +128,29 @@ def _loose(texts: Sequence[str]) -> str:
     return _PUNCTUATION.sub("", unspaced) or unspaced
 
 
-def _sharing(trait: Trait, *sides: list[Asked]) -> Iterator[tuple[list[Asked], list[Asked]]]:
+def _sharing(
+    trait: Trait, *sides: list[SharedContext]
+) -> Iterator[tuple[list[SharedContext], list[SharedContext]]]:
     """Each side's contexts, for every value of the trait that both sides have."""
-    found: defaultdict[Hashable, tuple[list[Asked], list[Asked]]] = defaultdict(lambda: ([], []))
+    found: defaultdict[Hashable, tuple[list[SharedContext], list[SharedContext]]] = defaultdict(
+        lambda: ([], [])
+    )
     for side, contexts in enumerate(sides):
         for asked in contexts:
             found[trait(asked.about)][side].append(asked)
     return filter(all, found.values())
 
 
-def _told_apart(trait: Trait, *sides: list[Asked]) -> int:
+def _told_apart(trait: Trait, *sides: list[SharedContext]) -> int:
     """How many pairs agree in the trait; or 0, if it is the same throughout or one side lacks it."""
     ours, theirs = (Counter(trait(asked.about) for asked in side) for side in sides)
     return (ours & theirs).total() if any(ours) and any(theirs) and len(ours | theirs) > 1 else 0
 
 
-def _any_pairing_serves(ours: list[Asked], theirs: list[Asked]) -> bool:
+def _any_pairing_serves(ours: list[SharedContext], theirs: list[SharedContext]) -> bool:
     """Both sides ask one thing over and over, or one side also says the same each time, and often enough."""
 
-    def asks_one_thing(side: list[Asked]) -> bool:
+    def asks_one_thing(side: list[SharedContext]) -> bool:
         abouts = [asked.about for asked in side]
         return len({(each.context, each.references or each.dialogue_id, each.system) for each in abouts}) == 1
 

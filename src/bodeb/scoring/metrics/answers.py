@@ -20,19 +20,28 @@ from bodeb.scoring.words import words
 MANY = 3
 """This many candidates are a list, not an answer."""
 _LONGEST_CANDIDATE = 3
-_SETTINGS = f"ignore=case+articles+punctuation,list={MANY}"
+_SETTINGS = f"ignore=case+articles+punctuation,numbers=whole,list={MANY}"
 
 _MARK = "|"
 _JOINS = frozenset({_MARK, "and", "or"})
 _BREAK = re.compile(r"(?:^|\n)\s*\d+[.)]\s|\s\d\)\s|[;:!?/|•\n，、。]|(?<!\d)[.,]|[.,](?!\d)|\s[-–—]\s")
-_INSIDE_A_WORD = re.compile(r"(?<=\d),(?=\d{3}\b)|(?<=\b[^\W\d])\.(?=[^\W\d]\b)")
-_DECIMAL_POINT = re.compile(r"(?<=\d)\.(?=\d)")
+_INSIDE_A_WORD = re.compile(r"(?<=\d),(?=\d{3}(?!\d))|(?<=\b[^\W\d])\.(?=[^\W\d]\b)")
+_NUMBER = re.compile(
+    r"""(?<![a-z\d.])
+    (?P<sign> (?<![)%-]) [-−–] (?:[$£€¥])? | (?<!\d[ ]) (?:minus|negative) [ ] )?
+    (?P<digits> (?:\d+[ ](?=\d+/\d))? \.?\d+ (?: [.:/⁄]\d+ | ,\d\d?(?![\d,]) )* (?:e[-+]?\d+)? ) (?P<half>[ap]m\b)?""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_SPELT = str.maketrans(
+    {".": "point", ",": "point", ":": "colon", "/": "over", "⁄": "over", " ": "and", "-": "minus", "+": ""}
+)
+_IDLE_ZEROS = re.compile(r"^0(?=\d:|[.,])|(?::00|[.,]0+)$|([.,]\d+?)0+$")
 
 AnswerWords = tuple[str, ...]
 Item = str | AnswerWords
 
 
-class _Piece(NamedTuple):
+class _AnswerPiece(NamedTuple):
     """What lies between two marks or conjunctions."""
 
     after: str
@@ -72,9 +81,14 @@ def answer_given(reply: Reply) -> AnswerWords | None:
     return None
 
 
+def _as_one_word(number: re.Match[str]) -> str:
+    spelt = _IDLE_ZEROS.sub(r"\1", number["digits"]).translate(_SPELT) or "0"
+    return "minus" * bool(number["sign"]) + spelt + (f" {number['half']}" if number["half"] else "")
+
+
 def _tokens(text: str) -> list[str]:
-    """`U.S.A.`, `1,000` and `3.5` are one word each, so that 3 is not found in 3.5."""
-    text = _DECIMAL_POINT.sub("point", _INSIDE_A_WORD.sub("", text))
+    """`U.S.A.`, `1,000`, `-5`, `6:30` and `3.5` are one word each, so that 3 is not found in 3.5. 45.00 is 45."""
+    text = _NUMBER.sub(_as_one_word, _INSIDE_A_WORD.sub("", text))
     return [token for part in _BREAK.split(text) for token in (*words(part), _MARK)]
 
 
@@ -109,11 +123,11 @@ def _end_of(answer: AnswerWords, tokens: Sequence[str], start: int) -> int | Non
     return None
 
 
-def _pieces(items: Sequence[Item]) -> list[_Piece]:
-    pieces = [_Piece(_MARK, [])]
+def _pieces(items: Sequence[Item]) -> list[_AnswerPiece]:
+    pieces = [_AnswerPiece(_MARK, [])]
     for item in items:
         if isinstance(item, str) and item in _JOINS:
-            pieces.append(_Piece(item, []))
+            pieces.append(_AnswerPiece(item, []))
         elif item not in ARTICLES | HEDGES:
             pieces[-1].items.append(item)
     return [piece for piece in pieces if piece.items]
@@ -124,19 +138,19 @@ def _is_denied(before: Sequence[Item]) -> bool:
     return isinstance(last, str) and (last in ("not", "never", "neither", "nor") or last.endswith("n't"))
 
 
-def _is_one_of_several(pieces: Sequence[_Piece], at: int, place: int, asked: set[str]) -> bool:
+def _is_one_of_several(pieces: Sequence[_AnswerPiece], at: int, place: int, asked: set[str]) -> bool:
     """Whether the answer at this place of this piece is an entry in a list, or one side of a guess with `or`."""
 
     def is_new(item: Item) -> bool:
         return isinstance(item, tuple) or (is_content(item) and item not in asked)
 
-    def lead_in(piece: _Piece) -> list[Item]:
+    def lead_in(piece: _AnswerPiece) -> list[Item]:
         return piece.items[: int(np.argmax([is_new(item) for item in piece.items]))]
 
-    def has_candidate(piece: _Piece) -> bool:
+    def has_candidate(piece: _AnswerPiece) -> bool:
         return any(isinstance(item, tuple) or is_content(item) for item in piece.items)
 
-    def continues(piece: _Piece, before: _Piece) -> bool:
+    def continues(piece: _AnswerPiece, before: _AnswerPiece) -> bool:
         """As in "Paris, Rome", or "It is Paris. It is Rome", but not "Paris. It is big"."""
         opens_alike = lead_in(piece) in ([], lead_in(before))
         is_short = sum(map(is_new, piece.items)) <= _LONGEST_CANDIDATE

@@ -10,6 +10,7 @@ from bodeb.scoring.measurement import Measurement, Rows, Values, average
 from bodeb.scoring.metrics.answers import accuracy
 from bodeb.scoring.reply import Reply
 from bodeb.scoring.sample import Sample
+from bodeb.scoring.words import spaced
 from bodeb.support.errors import BodebError
 
 BINS = 10
@@ -85,5 +86,5 @@ def brier(sample: Sample) -> Measurement:
 def can_be_judged(replies: Sequence[Reply]) -> bool:
     """Whether replies state a confidence, and their references are answers and not whole turns of a chat."""
     stating = [reply for reply in replies if reply.references and "confidence" in reply.extra]
-    lengths = [min(len(each.split()) for each in reply.references) for reply in stating]
+    lengths = [min(len(spaced(each).split()) for each in reply.references) for reply in stating]
     return bool(stating) and statistics.median(lengths) <= _WORDS_OF_AN_ANSWER

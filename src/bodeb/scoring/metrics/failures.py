@@ -7,7 +7,7 @@ import numpy as np
 
 from bodeb.scoring.measurement import Measurement, Rows, average, ratio
 from bodeb.scoring.sample import Sample
-from bodeb.scoring.words import WordIds, bigram_f1, ngrams, words
+from bodeb.scoring.words import WordIds, ngram_f1, ngrams, words
 
 LOOP_SHARE = 0.25
 ECHO_F1 = 0.8
@@ -37,7 +37,7 @@ def likeness_to_context(tokens: Sequence[str], context: Sequence[str]) -> float:
         if turn == tokens or (len(tokens) > 4 and f" {' '.join(tokens)} " in f" {' '.join(turn)} "):
             return 1.0
         if _IN_RETURN.isdisjoint(set(tokens).difference(turn)):
-            likeness = max(likeness, bigram_f1(tokens, turn))
+            likeness = max(likeness, ngram_f1(tokens, turn, 2))
     return likeness
 
 

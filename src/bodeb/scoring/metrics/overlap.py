@@ -1,23 +1,30 @@
 """Likeness to the human references: BLEU-2, ROUGE-2 and NASL. Replies with no reference are left out."""
 
 import math
-from collections.abc import Sequence
-from functools import cache
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, reduce
+from operator import or_
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from bodeb.scoring.measurement import Measurement, Rows, average, ratio
 from bodeb.scoring.sample import Sample
-from bodeb.scoring.words import bigram_f1, join_contractions, words
+from bodeb.scoring.words import join_contractions, ngram_f1, ngrams, spaced, words
 
 BLEU_SETTINGS = "tok=13a,case=lower,smooth=none"
 
 
 def bleu2(sample: Sample) -> Measurement:
     """Corpus BLEU over unigrams and bigrams (Papineni et al. 2002)."""
-    counts = np.array([bleu_counts(reply.response, reply.references) for reply in sample.replies])
+    counts = np.zeros((len(sample.replies), 5), int)
+    for row, reply in enumerate(sample.replies):
+        if references := [*map(bleu_tokens, reply.references)]:
+            allowed = reduce(or_, map(ngram_counts, references))
+            counts[row] = bleu_counts(
+                ngram_counts(bleu_tokens(reply.response)), allowed, map(len, references)
+            )
     return Measurement(lambda rows: bleu_from_counts(counts[rows].sum(axis=0).tolist()), BLEU_SETTINGS)
 
 
@@ -28,7 +35,7 @@ def rouge2(sample: Sample) -> Measurement:
         return [piece for word in words(text) for piece in word.split("'")]  # as rouge-score splits
 
     def best(response: str, references: Sequence[str]) -> float:
-        return max((bigram_f1(pieces(response), pieces(other)) for other in references), default=math.nan)
+        return max((ngram_f1(pieces(response), pieces(other), 2) for other in references), default=math.nan)
 
     return average(
         [best(reply.response, reply.references) for reply in sample.replies], "f1,stem=no,refs=best"
@@ -48,12 +55,24 @@ def nasl(sample: Sample) -> Measurement:
     return Measurement(on, "tok=words,refs=mean")
 
 
-def bleu_counts(response: str, references: Sequence[str]) -> list[int]:
-    """Matched unigrams and bigrams, all unigrams and bigrams, and the closest reference's length."""
-    if not references:
-        return [0] * 5
-    found = _sacrebleu().sentence_score(join_contractions(response), list(map(join_contractions, references)))
-    return [*found.counts, *found.totals, found.ref_len]
+def bleu_tokens(text: str) -> list[str]:
+    return _tokenizer()(spaced(join_contractions(text)).lower().rstrip()).split()
+
+
+def ngram_counts(tokens: Sequence[str]) -> Counter[tuple[str, ...]]:
+    return Counter(ngrams(tokens, 1) + ngrams(tokens, 2))
+
+
+def bleu_counts(
+    said: Counter[tuple[str, ...]], allowed: Counter[tuple[str, ...]], lengths: Iterable[int]
+) -> list[int]:
+    """Matched unigrams and bigrams, all unigrams and bigrams, and the closest of the references' lengths."""
+    sizes = [
+        sum(count for gram, count in each.items() if len(gram) == n)
+        for each in (said & allowed, said)
+        for n in (1, 2)
+    ]
+    return [*sizes, min(lengths, key=lambda length: (abs(length - sizes[2]), length))]
 
 
 def bleu_from_counts(counts: Sequence[int]) -> float:
@@ -67,7 +86,7 @@ def bleu_from_counts(counts: Sequence[int]) -> float:
 
 
 @cache
-def _sacrebleu() -> Any:
-    from sacrebleu.metrics import BLEU
+def _tokenizer() -> Callable[[str], str]:
+    from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a  # slow to import
 
-    return BLEU(lowercase=True, max_ngram_order=2, effective_order=True)
+    return Tokenizer13a()

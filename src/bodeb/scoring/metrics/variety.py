@@ -1,6 +1,7 @@
 """Variety among several replies to one context. Contexts count equally; those with one reply are left out."""
 
 import math
+from collections import Counter
 from itertools import combinations
 from statistics import fmean
 from typing import NamedTuple
@@ -8,7 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bodeb.scoring.measurement import Measurement, Rows, Values
-from bodeb.scoring.metrics.overlap import BLEU_SETTINGS, bleu_counts, bleu_from_counts
+from bodeb.scoring.metrics.overlap import (
+    BLEU_SETTINGS,
+    bleu_counts,
+    bleu_from_counts,
+    bleu_tokens,
+    ngram_counts,
+)
 from bodeb.scoring.paraphrase import TextPair, closeness
 from bodeb.scoring.sample import Sample
 
@@ -26,15 +33,24 @@ def distinct_replies(sample: Sample) -> Measurement:
 def self_bleu(sample: Sample) -> Measurement:
     """Each reply's BLEU-2 with the context's other replies as its references (Zhu et al. 2018)."""
 
-    def against(response: str, others: list[str]) -> float:
-        if response in others:  # a one-word or empty reply has no bigram with which to match its own twin
-            return 1.0
-        score = bleu_from_counts(bleu_counts(response, others))
-        return 0.0 if math.isnan(score) else score
-
     def score(rows: list[int]) -> float:
-        texts = [sample.replies[row].response for row in rows]
-        return fmean(against(text, texts[:at] + texts[at + 1 :]) for at, text in enumerate(texts))
+        texts = Counter(sample.replies[row].response for row in rows)
+        tokens = {text: bleu_tokens(text) for text in texts}
+        lengths = Counter(map(len, tokens.values()))
+        # A reply's count is clipped by the highest among the others, so the second highest of all serves for each.
+        highest: Counter[tuple[str, ...]] = Counter()
+        second = highest.copy()
+        for text in texts.elements():
+            for gram, count in ngram_counts(tokens[text]).items():
+                second[gram], highest[gram] = sorted((second[gram], highest[gram], count))[1:]
+
+        def against_the_others(text: str) -> float:
+            if texts[text] > 1:  # a one-word or empty reply has no bigram with which to match its own twin
+                return 1.0
+            others = lengths - Counter([len(tokens[text])])
+            return np.nan_to_num(bleu_from_counts(bleu_counts(ngram_counts(tokens[text]), second, others)))
+
+        return fmean(map(against_the_others, texts.elements()))
 
     return sample.by_context(score, f"order=2,{BLEU_SETTINGS}")
 
@@ -96,7 +112,7 @@ def pairs_among_draws(sample: Sample) -> DrawPairs:
             shorter, longer = sorted(texts, key=lambda text: (len(text), text))
             pairs.append(TextPair(longer, shorter, question))  # the longer is the likelier to hold the other
         spans[rows[0]] = slice(start, len(pairs))
-    found = closeness(pairs, sample.options)
+    found = closeness(pairs, sample.options, spans.values())
     return DrawPairs(
         {row: found.distance[span] for row, span in spans.items()},
         {row: found.likeness[span] for row, span in spans.items()},

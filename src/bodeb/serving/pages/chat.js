@@ -1,10 +1,10 @@
-import { byId, element, recall, remember } from "./common.js";
-import { origin, replyBubble, replyCard } from "./replies.js";
+import { byId, DOUBLE_CLICK_MS, element, Outage, recall, remember, RETRY_MS } from "./common.js";
+import { origin, remarks } from "./facts.js";
+import { replyBubble, replyCard } from "./replies.js";
 import { connect, model, nextAsks } from "./settings.js";
 import { blankReplies, streamInto } from "./stream.js";
-import { chosenReply, requestBody, settle, shownTry } from "./turns.js";
+import { chosenReply, isOnShow, mendMark, requestBody, settle, shownTry } from "./turns.js";
 
-const DOUBLE_CLICK_MS = 500;
 const MARGIN = 16;
 const [message, scroller, problem] = ["message", "scroller", "problem"].map(byId);
 
@@ -12,6 +12,7 @@ const [message, scroller, problem] = ["message", "scroller", "problem"].map(byId
 let { turns, shelved } = recall("chats") ?? { turns: [], shelved: [] };
 let writing = null;
 let following = true;
+let retry = null;
 
 function save() {
   const kept = remember("chats", { turns, shelved });
@@ -45,6 +46,7 @@ function renderOffer(turn) {
       resume: () => resume(at),
       isChosen: () => shown.chosen === at,
       isIdle: () => !writing,
+      isOnShow: () => isOnShow(reply, shown.replies),
     }),
   );
   const greedy = cards.splice(shown.replies[0]?.asks[0].n);
@@ -52,14 +54,18 @@ function renderOffer(turn) {
   byId("baseline-cards").replaceChildren(...greedy);
   if (!turn) return;
   byId("baseline").hidden = !greedy.length;
-  byId("drawn-title").textContent = origin(shown.replies[0]);
   byId("pager").hidden = turn.tries.length < 2;
   byId("page").textContent = `${turn.shown + 1} of ${turn.tries.length}`;
 }
 
 function refresh() {
-  for (const view of document.querySelectorAll(".card, .reply")) view.refresh();
   const turn = turns.at(-1);
+  if (turn) {
+    mendMark(shownTry(turn));
+    byId("drawn-title").textContent = origin(shownTry(turn).replies[0]);
+    byId("remarks").replaceChildren(...remarks(shownTry(turn)).map((line) => element("p", {}, line)));
+  }
+  for (const view of document.querySelectorAll(".card, .reply")) view.refresh();
   byId("send").hidden = byId("again").disabled = Boolean(writing);
   byId("stop").hidden = !writing;
   byId("earlier").disabled = writing || !turn?.shown;
@@ -82,20 +88,36 @@ function choose(at) {
   save();
 }
 
+/** A server that cannot be reached is tried again, and the banner goes when it answers. */
+function report(error) {
+  problem.textContent = error.message;
+  if (!model) byId("facts").textContent = "Not connected";
+  const isBack = () => {
+    if (problem.textContent === error.message) problem.textContent = "";
+    render();
+  };
+  clearTimeout(retry);
+  const isDown = error instanceof Outage && error.code === undefined; // the server's own refusals have a code
+  if (isDown) retry = setTimeout(() => connect().then(isBack, report), RETRY_MS);
+}
+
 /** Each of `groups` is the replies that one request fills. */
 async function write(groups) {
   const controller = (writing = new AbortController());
   problem.textContent = "";
+  clearTimeout(retry);
   save();
   render();
   try {
     if (!model) await connect();
     const body = ([reply]) => requestBody(turns, reply.asks.at(-1), reply.text, model.limits);
+    const asked = body(groups[0]).messages.filter(({ role }) => role === "user");
+    shownTry(turns.at(-1)).unsent = 2 * (turns.length - asked.length);
     await Promise.all(groups.map((replies) => streamInto(replies, body(replies), controller.signal, refresh)));
     if (groups.flat().every(({ text }) => !text.trim())) throw new Error("The model said nothing.");
     byId("spoken").textContent = chosenReply(turns.at(-1)).text;
   } catch (error) {
-    if (writing === controller) problem.textContent = error.message;
+    if (writing === controller) report(error);
   }
   if (writing === controller) stop("broken");
 }
@@ -129,7 +151,7 @@ function resume(at) {
   choose(at);
   const reply = chosenReply(turns.at(-1));
   const asks = reply.asks.filter(({ from }) => from !== reply.text.length); // less one that came to nothing
-  reply.asks = [...asks, { ...asks[0], n: 1, abstain: false, avoid: undefined, from: reply.text.length }];
+  reply.asks = [...asks, { ...asks[0], n: 1, avoid: undefined, from: reply.text.length }];
   reply.ending = null;
   write([[reply]]);
 }
@@ -206,12 +228,10 @@ scroller.onscroll = () => {
   following = Math.abs(scroller.scrollTop - restingPlace()) < 2 * MARGIN;
 };
 new ResizeObserver(refresh).observe(scroller);
-onpagehide = document.onvisibilitychange = save;
+document.onvisibilitychange = save;
+onpagehide = onbeforeunload = () => stop(); // or the stream that leaving cuts would be kept as an error
 
 message.value = recall("draft") ?? "";
 stop(); // the page may have been left while a reply was being written
 render();
-connect().catch((error) => {
-  byId("facts").textContent = "Not connected";
-  problem.textContent = error.message;
-});
+connect().catch(report);

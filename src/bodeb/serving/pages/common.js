@@ -1,5 +1,10 @@
 // What both pages share.
 
+export const DOUBLE_CLICK_MS = 500;
+export const RETRY_MS = 2000;
+const PATIENCE_MS = 10_000;
+const UNREACHABLE = "The server cannot be reached.";
+
 export const byId = (id) => document.getElementById(id);
 
 export function element(tag, properties = {}, ...children) {
@@ -9,17 +14,17 @@ export function element(tag, properties = {}, ...children) {
 }
 
 // A browser may refuse storage. The pages then work, and only forget.
-export function recall(name) {
+export function recall(name, storage = "sessionStorage") {
   try {
-    return JSON.parse(sessionStorage.getItem(name));
+    return JSON.parse(window[storage].getItem(name));
   } catch {
     return null;
   }
 }
 
-export function remember(name, value) {
+export function remember(name, value, storage = "sessionStorage") {
   try {
-    sessionStorage.setItem(name, JSON.stringify(value));
+    window[storage].setItem(name, JSON.stringify(value));
     return true;
   } catch {
     return false;
@@ -56,20 +61,28 @@ function askForKey() {
 /** A failure that may pass by itself. */
 export class Outage extends Error {}
 
-/** Resolves to a good response, asking for the key as often as needed. Throws the server's own message. */
+/**
+ * Resolves to a good response, asking for the key as often as needed. Throws the server's own message and code.
+ * A request that has no `signal` by which the user can stop it is given up after a while.
+ */
 export async function call(path, body, signal) {
   for (;;) {
     const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
     const request = body ? { method: "POST", body: JSON.stringify(body) } : {};
-    const response = await fetch(path, { ...request, headers, signal }).catch((error) => {
-      throw signal?.aborted ? error : new Outage("The server cannot be reached.");
+    const until = signal ?? AbortSignal.timeout(PATIENCE_MS);
+    const response = await fetch(path, { ...request, headers, signal: until }).catch((error) => {
+      throw signal?.aborted ? error : new Outage(until.aborted ? "The server does not answer." : UNREACHABLE);
     });
     if (response.ok) return response;
     if (response.status !== 401) {
-      const refusal = await response.json().catch(() => null);
+      const { message, code } = (await response.json().catch(() => null))?.error ?? {};
       const Failure = response.status >= 500 ? Outage : Error;
-      throw new Failure(refusal?.error?.message ?? `The server answered with status ${response.status}.`);
+      throw Object.assign(new Failure(message ?? `The server answered with status ${response.status}.`), { code });
     }
     await (asking ??= askForKey());
   }
+}
+
+export async function callForJson(path, body) {
+  return (await call(path, body)).json().catch(() => Promise.reject(new Outage(UNREACHABLE)));
 }

@@ -1,6 +1,7 @@
 // Draws a reply. Each view has a `refresh`, which shows the reply as it now is and leaves the focus alone.
 
-import { call, element } from "./common.js";
+import { callForJson, element } from "./common.js";
+import { origin, standing } from "./facts.js";
 import { ENDINGS, WORD } from "./stream.js";
 
 // Most words of any dialogue are somewhat open, so shading starts above that.
@@ -44,7 +45,7 @@ function replyText(reply, changed) {
     formatting = true;
     while (said.isConnected && reply.htmlOf !== reply.text.length) {
       const { text } = reply;
-      const rendered = await call("markdown", { text }).then((response) => response.json()).catch(() => ({}));
+      const rendered = await callForJson("markdown", { text }).catch(() => ({}));
       Object.assign(reply, { html: rendered.html, htmlOf: text.length });
       changed();
       await new Promise((resolve) => setTimeout(resolve, FORMAT_EVERY_MS));
@@ -67,29 +68,18 @@ function replyText(reply, changed) {
   return said;
 }
 
-/** What makes the reply what it is, apart from the conversation. */
-export function origin({ asks: [{ variety, seed, avoid }] }) {
-  if (seed === undefined) return "Greedy";
-  return `Variety ${variety.toFixed(2)}${avoid ? " · avoiding earlier tries" : ""} · seed ${seed}`;
-}
-
-function confidence({ sure, ending }) {
-  if (!sure || ending === "declined") return "";
-  return `Confidence ${Math.round(100 * sure[0])}%${sure[1] ? "" : " (uncalibrated)"}`;
-}
-
 /** A reply that the chat went on from. */
 export function replyBubble(reply, { changed, explain }) {
   const said = replyText(reply, changed);
   const { n } = reply.asks[0];
-  const facts = [ENDINGS[reply.ending], confidence(reply), origin(reply), n > 1 && `reply ${reply.index + 1} of ${n}`];
+  const facts = [standing(reply), origin(reply), n > 1 && `reply ${reply.index + 1} of ${n}`];
   const footer = element("button", { className: "note facts", onclick: explain }, facts.filter(Boolean).join(" · "));
   said.classList.add("bubble", "bot");
   return Object.assign(element("div", { className: "reply" }, said, footer), { refresh: said.refresh });
 }
 
 /** A reply to choose. */
-export function replyCard(reply, { changed, choose, resume, isChosen, isIdle }) {
+export function replyCard(reply, { changed, choose, resume, isChosen, isIdle, isOnShow }) {
   const said = replyText(reply, changed);
   const note = element("span", { className: "note" });
   const more = element("button", { onclick: resume }, "Continue");
@@ -99,10 +89,10 @@ export function replyCard(reply, { changed, choose, resume, isChosen, isIdle }) 
   card.refresh = () => {
     said.refresh();
     const empty = Boolean(reply.ending) && !reply.text.trim();
-    const ending = ENDINGS[reply.ending] || (empty ? "No reply" : "");
-    note.textContent = [ending, !empty && confidence(reply)].filter(Boolean).join(" · ");
+    note.textContent = empty ? ENDINGS[reply.ending] || "No reply" : standing(reply);
+    card.hidden = !isOnShow();
     footer.hidden = !note.textContent;
-    more.hidden = !ending || empty || reply.ending === "declined";
+    more.hidden = empty || !["cut", "stopped", "broken"].includes(reply.ending);
     more.disabled = !isIdle();
     Object.assign(radio, { checked: isChosen(), disabled: empty });
     card.ariaBusy = String(!reply.ending);

@@ -1,6 +1,6 @@
 // The chat page's settings, kept over a reload, and the model that the server holds.
 
-import { byId, call, recall, remember } from "./common.js";
+import { byId, callForJson, recall, remember } from "./common.js";
 
 const FIELDS = { count: "value", greedy: "checked", shade: "checked", abstain: "checked", persona: "value", seed: "value" };
 const SEEDS = 1_000_000; // few enough digits to copy by hand
@@ -24,15 +24,15 @@ function saveSettings() {
 }
 
 export async function connect() {
-  [model] = (await (await call("v1/models")).json()).data;
+  [model] = (await callForJson("v1/models")).data;
   document.title = `${model.id} · bodeb`;
   byId("name").textContent = model.id;
-  byId("facts").textContent = `${model.method} · ${model.context_limit.toLocaleString("en")}-token window`;
-  byId("abstaining").hidden = !model.can_abstain;
-  if (!recall("settings")) {
-    variety.value = model.variety || variety.value;
-    settings.abstain.checked = model.abstain;
-  }
+  const room = model.context_limit && `${model.context_limit.toLocaleString("en")}-token window`;
+  byId("facts").textContent = [model.method, room].filter(Boolean).join(" · ");
+  // The operator's threshold is not the user's to switch.
+  byId("abstaining").hidden = !model.can_abstain || model.abstain || Boolean(model.min_confidence);
+  byId("shading").hidden = model.can_measure_uncertainty === false;
+  if (!recall("settings")) variety.value = model.variety || variety.value;
   for (const radio of settings.count) radio.parentElement.hidden = radio.value > model.limits.n;
   settings.count.value = Math.min(settings.count.value, model.limits.n);
   showSettings();
@@ -57,10 +57,11 @@ function nextSeed(tries) {
 
 /** What to ask for a turn that has had `tries`: the dial's replies, and perhaps greedy's. */
 export function nextAsks(tries) {
-  const common = { persona: settings.persona.value.trim(), uncertainty: settings.shade.checked };
-  const abstain = Boolean(model?.can_abstain) && settings.abstain.checked;
-  const drawn = { ...common, n: Number(settings.count.value), variety: variety.valueAsNumber, abstain, ...nextSeed(tries) };
-  return settings.greedy.checked ? [drawn, { ...common, n: 1, variety: 0, abstain: false }] : [drawn];
+  const isOn = (name, control) => (model && !byId(control).hidden && settings[name].checked) || undefined;
+  const persona = settings.persona.value.trim();
+  const common = { persona, uncertainty: isOn("shade", "shading"), abstain: isOn("abstain", "abstaining") };
+  const drawn = { ...common, n: Number(settings.count.value), variety: variety.valueAsNumber, ...nextSeed(tries) };
+  return settings.greedy.checked ? [drawn, { ...common, n: 1, variety: 0 }] : [drawn];
 }
 
 byId("toggle").onclick = ({ target }) => {

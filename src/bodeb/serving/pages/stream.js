@@ -1,6 +1,6 @@
-// A reply is { text, doubts, sure, ending, asks, index, html, htmlOf }. This file fills one from the API's stream.
+// A reply is { text, doubts, facts, ending, asks, index, html, htmlOf }. This file fills one from the API's stream.
 //   doubts  by the place in `text` where a word starts: [doubt, total, epistemic]
-//   sure    its confidence, and whether that is calibrated
+//   facts   what the API said of it when its first request finished: `confidence`, `repeat` and so on
 //   ending  null while it is being written, and then a key of ENDINGS
 //   asks    what was asked for it: one request, and another each time that it was continued
 //   index   its place among the first request's replies
@@ -12,6 +12,7 @@ export const WORD = /([\p{L}\p{M}\p{N}'’]+)/gu;
 export const ENDINGS = {
   whole: "",
   declined: "Declined: too unsure",
+  restDeclined: "The rest was declined: too unsure",
   cut: "Cut at the length limit",
   stopped: "Stopped",
   broken: "Interrupted by an error",
@@ -45,8 +46,14 @@ export async function streamInto(replies, request, signal, changed) {
 function extend(reply, choice) {
   reply.text += choice.delta.content ?? "";
   if (!choice.finish_reason) return;
+  const { from } = reply.asks.at(-1);
+  const { confidence, confidence_note, calibrated, threshold, repeat, decoder, dropped_turns } = choice;
+  // The answer is in the first part, so a continuation's figures would say less.
+  if (!from) reply.facts = { confidence, confidence_note, calibrated, threshold, repeat, decoder, dropped_turns };
   reply.ending = choice.abstained ? "declined" : choice.finish_reason === "length" ? "cut" : "whole";
-  if ("confidence" in choice) reply.sure ??= [choice.confidence, choice.calibrated]; // the answer is in its first part
+  if (choice.abstained && from) {
+    Object.assign(reply, { text: reply.text.slice(0, from), ending: "restDeclined", html: null, htmlOf: null });
+  }
   if (choice.uncertainty && !choice.abstained) addDoubts(reply, choice.uncertainty.tokens);
 }
 

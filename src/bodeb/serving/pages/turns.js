@@ -1,10 +1,23 @@
 // A chat is a list of turns. A turn is { text, tries, shown }: the user's message, each set of replies that it
-// has had, and which of them is on show. A try is { replies, chosen, after }, with greedy's reply last; `after` is
-// the try that was on show when it was asked for.
+// has had, and which of them is on show. A try is { replies, chosen, after, unsent }, with greedy's reply last;
+// `after` is the try that was on show when it was asked for, and `unsent` counts the old turns left out of its request.
 
 export const shownTry = (turn) => turn.tries[turn.shown];
 export const chosenReply = (turn) => shownTry(turn).replies[shownTry(turn).chosen];
 const hasText = (reply) => Boolean(reply.text.trim());
+
+/** A repeat is left out, unless nothing else came of its request. */
+export function isOnShow(reply, replies) {
+  const siblings = replies.filter(({ asks }) => asks[0].seed === reply.asks[0].seed);
+  return !reply.facts?.repeat || (reply === siblings[0] && siblings.every(({ facts }) => facts?.repeat));
+}
+
+/** Moves the mark off a reply that is not on show, or that ended with no text. */
+export function mendMark(tried) {
+  const canBeMarked = (reply) => (hasText(reply) || !reply.ending) && isOnShow(reply, tried.replies);
+  const other = tried.replies.findIndex(canBeMarked);
+  if (!canBeMarked(tried.replies[tried.chosen]) && other >= 0) tried.chosen = other;
+}
 
 /** The body of a request for a reply to the last of `turns`. One with `from` continues that much of `text`. */
 export function requestBody(turns, { persona, from, ...fields }, text, limits) {
@@ -35,9 +48,8 @@ export function settle(turns, ending) {
     turn.shown = latest.after;
     return turn.tries.length ? "" : turns.pop().text;
   }
-  if (!hasText(chosenReply(turn))) latest.chosen = latest.replies.findIndex(hasText);
+  mendMark(latest);
   // Scraps do not take the place of the replies that were on show. They are a page further on.
-  const isScrap = open.includes(chosenReply(turn)) && chosenReply(turn).asks.length === 1;
-  if (isScrap && turn.tries.length > 1) turn.shown = latest.after;
+  if (open.some(({ asks }) => asks.length === 1) && turn.tries.length > 1) turn.shown = latest.after;
   return "";
 }

@@ -1,0 +1,1 @@
+"""Where a corpus comes from, and its bytes as text, rows and JSON values."""

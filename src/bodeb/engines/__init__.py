@@ -1,0 +1,1 @@
+"""What continues a conversation: our own engine, or a server that the user already runs."""

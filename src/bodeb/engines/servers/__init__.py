@@ -1,0 +1,1 @@
+"""Engines that other programs run, reached over HTTP. Imports no torch."""

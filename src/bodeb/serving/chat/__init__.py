@@ -1,1 +1,0 @@
-"""OpenAI's chat completions, over one shared batch."""

@@ -24,7 +24,9 @@ def invented(body):
         return " ".join("".join(chance.choices(_SYLLABLES, k=4)) for _ in range(count))
 
     listed = "\n".join(f"{number}. About {words(2)}" for number in range(1, 11))
-    whole = listed if "list 10" in asked.lower() else f"The {words(3)} is near my {words(2)}."
+    whole = (
+        listed if re.search("(list|think of) 10", asked.lower()) else f"The {words(3)} is near my {words(2)}."
+    )
     return whole.removeprefix(messages[-1]["content"]) if messages[-1]["role"] == "assistant" else whole
 
 

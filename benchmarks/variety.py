@@ -160,9 +160,9 @@ def chats(bench: Bench, system: str) -> dict:
             {"context": own[:-1], "response": own[-1], "dialogue_id": str(n)}
             for n, own in enumerate(histories)
         ]
-    (bench.options.work / f"{bench.options.name} chats {system}.json").write_text(
-        json.dumps(histories, indent=1)
-    )
+        (bench.options.work / f"{bench.options.name} chats {system}.json").write_text(
+            json.dumps(histories, indent=1)
+        )
     return scored(rows, "ruts", "length")
 
 

@@ -137,6 +137,61 @@ def test_a_model_that_only_disclaims_is_made_to_speak_between_quotes(chat_model)
     assert texts(model.answers("Tell me a joke.", 2))[1].startswith("What do ")
 
 
+def test_utterances_do_not_share_a_first_word(chat_model):
+    def complaint(asked):
+        if is_a_plan(asked):
+            return listed(asked, SUBJECTS)
+        return f' {hint(asked)} broke." Sorry.' if asked.begun else "I am so disappointed."
+
+    model, _ = chat_model(complaint)
+    replies = texts(model.answers("Write a one-sentence complaint to a shop.", 4))
+    assert replies == [
+        "I am so disappointed.",
+        "The otters broke.",
+        "My volcanoes broke.",
+        "It bagpipes broke.",
+    ]
+
+
+def test_a_data_set_keeps_a_name_that_the_system_prompt_demands(chat_model, tmp_path):
+    def review(asked):
+        if is_a_plan(asked):
+            return listed(asked, SUBJECTS)
+        return f" Fine {hint(asked) or 'kettle'}." if asked.begun else "Mira: Fine kettle."
+
+    prompt = {"prompt": "Write a review of a shop.", "system": "Begin each reply with your name, Mira."}
+    out = bodeb.generate(chat_model(review)[0], [prompt], tmp_path / "rows.jsonl", draws=3, unique=True)
+    rows = [json.loads(line)["response"] for line in out.read_text().splitlines()]
+    assert rows == [f"Mira: Fine {each}." for each in ("kettle", *SUBJECTS[:2])]
+
+
+STALE = "Otters juggle pebbles beside rivers every sunny morning."
+CHAT = ["I like animals.", "Otters juggle pebbles.", "Hmm.", "Badgers dig."]
+
+
+def naturalist(asked, own=STALE):
+    if is_a_plan(asked):
+        return listed(asked, SUBJECTS)
+    return " they erupt." if asked.begun else own
+
+
+@pytest.mark.parametrize("own", [STALE, "As an AI, I know that otters juggle pebbles."])
+def test_in_a_lull_the_bot_turns_to_a_subject_that_has_not_come_up(chat_model, own):
+    model, engine = chat_model(lambda asked: naturalist(asked, own))
+    (reply,) = texts(model.answers([*CHAT, "I see, go on."], 1))
+    assert reply == "As for volcanoes, they erupt."
+    assert engine.asked[-1].begun == "As for volcanoes,"
+
+
+@pytest.mark.parametrize(
+    ("last", "system"),
+    [("Shorter.", None), ("Yes.", None), ("In French", None), ("Okay.", "You are a shop's support agent.")],
+)
+def test_a_short_message_that_says_something_is_no_lull(chat_model, last, system):
+    model, _ = chat_model(naturalist)
+    assert texts(model.answers([*CHAT, last], 1, system=system)) == [STALE]
+
+
 def test_a_plan_does_not_talk_a_model_out_of_a_refusal(chat_model):
     model, _ = chat_model(lambda asked: joke(asked) if "\n" in asked.turns[-1] else "I can't help with that.")
     assert set(texts(model.answers("Tell me a joke.", 3))) == {"I can't help with that."}

@@ -8,12 +8,12 @@ import math
 from collections.abc import Container, Sequence
 from functools import cache
 from importlib.resources import files
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Literal, get_args
 
 import regex
 
-from bodeb.variety.words import WORD, stems
+from bodeb.variety.words import WORD, is_a_murmur, stems
 
 Kind = Literal["exact", "pick", "write", "talk"]
 """One right answer; a short one among many; a text to compose; small talk."""
@@ -97,6 +97,13 @@ def kind_of(message: str, before: Sequence[str] = ("",)) -> Kind:
         is_question and found["exact"] >= LEAST_AFTER_A_PASSAGE and has_passage(message, before)
     )
     return "exact" if is_about_a_passage else other
+
+
+def idle_turns(turns: Sequence[str], system: str | None) -> int:
+    """How many of the user's last two messages only murmur. At a help desk, `okay` is an answer."""
+    if _SERVES.search(system or "") or is_a_faq(system):
+        return 0
+    return sum(1 for _ in takewhile(is_a_murmur, turns[:0:-2][:2]))
 
 
 def may_be_open(message: str, before: Sequence[str], reply: str = "") -> bool:

@@ -12,6 +12,7 @@ _FEWEST_SHARED = 3
 _HOLDERS_KEPT = 32
 """A word that more replies hold tells little, and following them all would be quadratic."""
 _WORDS_OF_AN_OPENING = 8
+_WORDS_IN_A_LULL, _SAME_IN_A_LULL = 16, 0.3
 
 
 class Repeats:
@@ -49,23 +50,26 @@ class Repeats:
 class Ruts:
     """Whether a reply opens by saying again what the bot has said. A few words tell, so that it can stream."""
 
-    def __init__(self, said: Sequence[str], message: str) -> None:
+    def __init__(self, said: Sequence[str], message: str, *, in_a_lull: bool = False) -> None:
+        """In a lull the user gives the bot nothing to answer, so it has less cause to use its words again."""
+        self._words = _WORDS_IN_A_LULL if in_a_lull else _WORDS_OF_AN_OPENING
+        self._new = 1 - (_SAME_IN_A_LULL if in_a_lull else SAME_CONTENT)
         self._given, self._texts, self._said = stems(message), set(said), list(map(stems, said))
 
     def _unsaid(self, text: str) -> tuple[int, int]:
         """Of the first content words: how many the closest turn lacks, and how many there are."""
         new = (word.stem for word in content_words(text) if word.stem not in self._given)
-        opening = list(islice(new, _WORDS_OF_AN_OPENING))
+        opening = list(islice(new, self._words))
         return min(sum(stem not in said for stem in opening) for said in self._said), len(opening)
 
     def holds(self, text: str) -> bool:
         if not self._said:
             return False
         unsaid, words = self._unsaid(text)
-        return text in self._texts or (bool(words) and unsaid <= (1 - SAME_CONTENT) * words)
+        return text in self._texts or (bool(words) and unsaid <= self._new * words)
 
     def has_left(self, text: str) -> bool:
         """Whether an unfinished reply, whose last word may be in part, can no longer be one."""
         if not self._said:
             return bool(text)
-        return self._unsaid(text.rpartition(" ")[0])[0] > (1 - SAME_CONTENT) * _WORDS_OF_AN_OPENING
+        return self._unsaid(text.rpartition(" ")[0])[0] > self._new * self._words

@@ -11,7 +11,7 @@ from bodeb.engines.protocol import Continuation, Draft, Engine, Generated, Token
 from bodeb.variety.candidate import Candidate
 from bodeb.variety.faults import label_of, refuses
 from bodeb.variety.judge import Judge
-from bodeb.variety.kinds import Kind, kind_of, may_be_open
+from bodeb.variety.kinds import Kind, idle_turns, kind_of, may_be_open
 from bodeb.variety.repeats import Repeats, Ruts
 from bodeb.variety.sources import Sources
 
@@ -98,18 +98,27 @@ class Siblings:
         plans = is_open and converses and not asked.begun
         is_pick = plans and self.kind == "pick" and asked.schema is None
         own_turns = asked.turns[-2::-2] if plans else []
+        idle = idle_turns(asked.turns, asked.system) if plans and asked.schema is None else 0
+        in_a_long_chat = own_turns[:_TURNS_REMEMBERED] if idle or len(own_turns) > 1 else []
+        ruts = Ruts([*self._avoid, *in_a_long_chat] if is_open else [], asked.turns[-1], in_a_lull=idle > 1)
         judge = Judge(asked, [*own_turns, *self._avoid], is_pick, self._data)
-        sources = Sources(self._asked, self._start, lambda: self._wanted, judge, abilities.continues_openings)
+        sources = Sources(
+            self._asked,
+            self._start,
+            lambda: self._wanted,
+            judge,
+            abilities.continues_openings,
+            in_a_lull=idle > 1,
+        )
 
         # Unless it must be judged whole, the first reply streams from when it is known to be no rut.
         is_judged = is_open and bool((is_pick and self._avoid) or self._data is not None or asked.schema)
         needs_more = self._wanted > 1 or bool(self._avoid and is_pick)
-        in_a_long_chat = own_turns[:_TURNS_REMEMBERED] if len(own_turns) > 1 else []
-        ruts = Ruts([*self._avoid, *in_a_long_chat] if is_open else [], asked.turns[-1])
         label = label_of(own_turns[0], asked.system) if own_turns else ""
         forks = _FORKS if is_pick and (needs_more or is_judged or in_a_long_chat) else asked.logprobs
         own = Candidate(replace(asked, streams=asked.streams and not is_judged, logprobs=forks))
-        opening = self._opened(sources.uttered(own) if self._data else own, label)
+        # Only a reply that is left free shows whether the system prompt demands a label.
+        opening = self._opened(sources.uttered(own) if self._data and not asked.system else own, label)
         first = self._start(opening.asked)
         planned = sources.planned(first) if plans and needs_more else None  # written beside the first reply
         shown = None

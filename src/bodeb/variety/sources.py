@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import count, cycle
 from random import Random
 
-from bodeb.engines.protocol import Continuation, Draft
+from bodeb.engines.protocol import Continuation, Draft, Token
 from bodeb.variety.candidate import Candidate
 from bodeb.variety.faults import disclaims, label_of
 from bodeb.variety.judge import Judge
@@ -38,14 +38,20 @@ class Sources:
         wanted: Callable[[], int],
         judge: Judge,
         opens: bool,
+        *,
+        in_a_lull: bool,
     ) -> None:
-        """`wanted` says how many replies are still to be found, and `opens` whether the engine continues an opening."""
+        """`wanted` says how many replies are still to be found, and `opens` whether the engine continues an opening.
+        In a lull the user has stopped saying anything, so the bot must bring up something new."""
         self._asked, self._start, self._wanted = replace(asked, streams=False, alone=False), start, wanted
-        self._judge, self._opens = judge, opens
-        self._wording, self._plans = wording_for(asked.turns[-1]), count()
-        self._is_free = asked.schema is None and not (judge.is_pick or asked.begun) and asked.raw is None
+        self._judge, self._opens, self._in_a_lull = judge, opens, in_a_lull
+        # A murmur shows no language.
+        self._wording, self._plans = wording_for(asked.turns[-2 if in_a_lull else -1]), count()
+        self._is_free = (
+            asked.schema is None and asked.raw is None and not (judge.is_pick or asked.begun or in_a_lull)
+        )
         self._voices = voices_for(asked.turns[-1]) if self._is_free else []
-        self._starts = ["", *openings_for(asked.turns[-1])] if judge.data else [""]
+        self._starts = ["", *openings_for(asked.turns[-1])] if self._voices else [""]
 
     def uttered(self, candidate: Candidate) -> Candidate:
         """In quotes, if it is an utterance, or if the model would otherwise only say that it is an AI."""
@@ -60,7 +66,7 @@ class Sources:
         return self.uttered(Candidate(replace(asked, sampling=sampling, draw=asked.draw + number), note=note))
 
     def _plan(self, request: str, *, of_answers: bool) -> Draft:
-        opening = ("1." if of_answers else self._wording["about"]) * self._opens
+        opening = ("1." if of_answers else self._wording["new" if self._in_a_lull else "about"]) * self._opens
         plan = listing(self._asked, request, opening, next(self._plans), of_answers=of_answers)
         # Ideas are used as they come. For one reply the plan ends first, and leaves it the server's cache.
         return self._start(replace(plan, streams=not of_answers and self._wanted() > 1))
@@ -103,7 +109,9 @@ class Sources:
 
     def _topic_list(self, within: str) -> Draft:
         narrowed = f" {self._wording['within'].format(within)}" if within else ""
-        return self._plan(self._wording["topics"] + narrowed, of_answers=False)
+        return self._plan(
+            self._wording["new_topics" if self._in_a_lull else "topics"] + narrowed, of_answers=False
+        )
 
     def _subjects(self, plan: Draft) -> Iterator[str | None]:
         """In levels: when the first plan's ideas are used, each of them is the subject of a plan of its own."""
@@ -133,6 +141,7 @@ class Sources:
     def _topics(self, plan: Draft) -> Source:
         """For data, the people who write differ too."""
         voices, numbers = cycle(self._voices if self._voices and self._judge.data else [""]), count(1)
+        said = stems(*self._asked.turns) if self._in_a_lull else frozenset()
         for subject in self._subjects(plan):
             if subject is None:
                 yield None
@@ -141,7 +150,20 @@ class Sources:
                 subject = subject.lower()
             number = next(numbers)
             note = f"{self._wording['topic'].format(subject)} {next(voices)}"
-            yield self._candidate(f"({note.strip()})", number, 0.8)
+            candidate = self._candidate(f"({note.strip()})", number, 0.8)
+            if not self._in_a_lull:
+                yield candidate
+            elif stems(subject) - said:
+                yield self._turned_to(subject, candidate)
+
+    def _turned_to(self, subject: str, candidate: Candidate) -> Candidate:
+        """A model that is in a rut ignores a note, so the reply opens by naming its subject."""
+        phrases = self._wording.get("turns", "").split("|")
+        phrase = phrases[(candidate.asked.draw + len(self._asked.turns) // 2) % len(phrases)]
+        if not (phrase and self._opens) or len(subject.split()) > _WORDS_OF_A_VALUE:
+            return candidate
+        label = label_of(self._asked.turns[-2], self._asked.system)
+        return replace(candidate, opening=(Token(f"{label} {phrase.format(subject)}".strip()),))
 
     def _records(self, first: Draft) -> Source:
         """A list of values for each short field that the prompt leaves free. Each candidate gets one from each."""

@@ -17,6 +17,7 @@ _WORDINGS: dict[str, dict[str, str]] = tomllib.loads(
 )
 _GRAMMARS = {language: frozenset(own["grammar"].split()) for language, own in _WORDINGS.items()}
 _GRAMMAR = frozenset().union(*_GRAMMARS.values())
+_MURMURS = frozenset(word for own in _WORDINGS.values() for word in own.get("murmurs", "").split())
 _ENDING = regex.compile(r"(?:'s|ies|es|ing|ed|(?<!s)s|e|y)$")
 _STEM = 6
 
@@ -41,6 +42,12 @@ def stems(*texts: str | None) -> frozenset[str]:
     return frozenset(word.stem for text in texts for word in content_words(text or ""))
 
 
+def is_a_murmur(message: str) -> bool:
+    """Such as `Hmm, I see.`, which only hands the turn back."""
+    words = WORD.findall(message[:100].casefold())
+    return bool(words) and _MURMURS.issuperset(words)
+
+
 def wording_for(message: str) -> dict[str, str]:
     """The phrases of a plan, in the message's language."""
     words = WORD.findall(message.casefold()[-1000:])
@@ -62,4 +69,6 @@ def voices_for(message: str) -> list[str]:
 
 
 def openings_for(message: str) -> list[str]:
-    return wording_for(message)["openings"].split("|") if _has(message, "asking") else [""]
+    """First words for an utterance."""
+    form = next((form for form in ("question", "request") if _has(message, form)), "statement")
+    return wording_for(message).get(f"{form}_openings", "").split("|")

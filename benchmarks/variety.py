@@ -126,8 +126,8 @@ def one(bench: Bench, system: str) -> dict:
     facts = records(DATA / "facts" / f"{bench.options.split}.jsonl")
     sets = {name: questions(name, bench.options.split, bench.options.data) for name in ("sciq", "coqa")}
     sets["facts"], found = [([each["question"]], each["answers"], each["system"], "") for each in facts], {}
-    for name, asked in sets.items():
-        lost, varied = 0.0, 0
+    for name, whole in sets.items():
+        asked, lost, varied = whole[:: bench.options.every], 0.0, 0
         for turns, answers, persona, _ in asked:
             heard = turns[-1], [persona, *turns[-3::-2]]
             if kind_of(*heard) == "exact" and not may_be_open(*heard):

@@ -158,7 +158,17 @@ def test_reading_prompts_imports_no_torch():
 
 @pytest.mark.parametrize(
     ("text", "cell"),
-    [("=1+1", "'=1+1"), ("'=1", "''=1"), ("-5", "-5"), ("'-5", "''-5"), ("- a", "'- a"), ("'Tis", "'Tis")],
+    [
+        ("=1+1", "'=1+1"),
+        ("'=1", "''=1"),
+        ("-5", "-5"),
+        ("'-5", "''-5"),
+        ("- a", "'- a"),
+        ("'Tis", "'Tis"),
+        ("  =1", "'  =1"),
+        ("＠a", "'＠a"),
+        (" a", " a"),
+    ],
 )
 def test_the_escape_for_spreadsheets(text, cell):
     assert (escaped(text), unescaped(cell)) == (cell, text)

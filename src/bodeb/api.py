@@ -1,6 +1,5 @@
 """The public functions. Their keyword settings are the commands' flags, with underscores for hyphens."""
 
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,15 +24,16 @@ if TYPE_CHECKING:
     from bodeb.scoring.evaluate import Scores
 
 
-def train(corpus: Any, out: str | Path, *, overwrite: bool = False, **settings: Any) -> Path:
+def train(
+    corpus: Any, out: str | Path, *, teacher: str | None = None, overwrite: bool = False, **settings: Any
+) -> Path:
     """Train a model into the folder `out`, or resume doing so, and return the folder."""
-    began = time.monotonic()
-    from bodeb.jobs.train import train_and_account
+    from bodeb.jobs.train import train_model
 
     reading, training, bayes, baseline = grouped(
         settings, CorpusOptions, TrainingSettings, BayesSettings, BaselineSettings
     )
-    train_and_account(open_corpus(corpus, reading), Path(out), (training, bayes, baseline), overwrite, began)
+    train_model(corpus, reading, Path(out), (training, bayes, baseline), teacher and str(teacher), overwrite)
     return Path(out)
 
 

@@ -18,7 +18,7 @@ from bodeb.baselines.daim import Daim
 from bodeb.baselines.ragged import Texts
 from bodeb.corpus import open_corpus
 from bodeb.models.folder import read_card
-from bodeb.models.methods import METHODS
+from bodeb.models.methods import METHODS, SPREAD
 from bodeb.models.pretrained import load_tokenizer
 from bodeb.studies.blank import write_blank
 from bodeb.studies.recipe import Blank
@@ -91,7 +91,7 @@ def valid_share(replies):
     return fmean(text in valid(topic) for topic, texts in replies.items() for text in texts)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != SPREAD])
 def test_replies_follow_the_context_and_the_loss_rises_with_another(learned, method):
     model = bodeb.load(learned(method))
     assert all(model.reply(ASKED[topic], mean=True) in valid(topic) for topic in TOPICS)

@@ -13,7 +13,7 @@ import tiny
 from bodeb import BodebError
 from bodeb.cli.main import main
 from bodeb.corpus.splits import SPLITS
-from bodeb.models.methods import METHODS
+from bodeb.models.methods import METHODS, SPREAD
 from bodeb.studies import study
 from bodeb.studies.plan import make_plans
 from bodeb.studies.recipe_files import bundled
@@ -80,7 +80,9 @@ def plans(scale, sample):
 
 def test_the_paper_scale_runs_every_method_and_every_published_row(sample):
     found = plans("paper", sample)
-    assert {job.origin.flags["method"] for plan in found for job in plan.last_jobs()} == METHODS.keys()
+    assert {job.origin.flags["method"] for plan in found for job in plan.last_jobs()} == METHODS.keys() - {
+        SPREAD
+    }
     for plan in found:
         for corpus, rows in plan.recipe.published.items():
             assert rows.keys() <= plan.cells[corpus].keys()

@@ -80,3 +80,31 @@ class Sequences:
         with any_shape_kernels():
             result = _attend_causally(layer, spread(q), spread(k), spread(v))
         return result.transpose(1, 2).flatten(0, 1).index_select(0, places)
+
+
+class Tree:
+    """The same, with each beginning that several sequences share computed once. Its mask is (nodes, nodes)."""
+
+    def __init__(self, ids: Tensor, lengths: list[int]) -> None:
+        nodes: dict[tuple[int, int], int] = {}
+        of_tokens = []
+        for sequence in ids.split(lengths):
+            node = -1
+            for token in sequence.tolist():
+                node = nodes.setdefault((node, token), len(nodes))
+                of_tokens.append(node)
+        sees = torch.eye(len(nodes), dtype=torch.bool)
+        for (parent, _), node in nodes.items():
+            if parent >= 0:
+                sees[node] |= sees[parent]
+        self.ids, self.of_tokens = ids.new_tensor([token for _, token in nodes]), ids.new_tensor(of_tokens)
+        self._sees = sees.to(ids.device)
+        self.positions = self._sees.sum(1) - 1
+
+    def __call__(self, layer: AttentionLayer, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        sees = self._sees
+        if layer.window:
+            sees = sees & (self.positions[:, None] - self.positions < layer.window)
+        k, v = (t.repeat_interleave(len(q) // len(t), 0)[None] for t in (k, v))
+        mask = q.new_zeros(sees.shape).masked_fill_(~sees, -torch.inf)
+        return attend(layer, q[None], k, v, mask)[0].transpose(0, 1)

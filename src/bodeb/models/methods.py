@@ -34,8 +34,11 @@ def _baseline(network: str, *takes: str) -> Method:
 _SCRATCH = ("vocabulary", "vocabulary_size", "width")
 _LATENT = ("annealing", "latent_kl_weight", "importance_samples")
 
+SPREAD = "spread"
+
 METHODS = {
     "finetune": Method(None, tuple(BayesSettings.model_fields)),
+    SPREAD: Method(None, tuple(BayesSettings.model_fields)),
     "bodeb-m": Method("mixture", ("delta",)),
     "bodeb-g": Method("gaussian", ("delta", "eta", "mixture")),
     "moped": Method(

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 from transformers import AttentionInterface, PreTrainedModel
 
-from bodeb.models.attention import Attention, AttentionLayer, Sequences
+from bodeb.models.attention import Attention, AttentionLayer, Sequences, Tree
 from bodeb.models.packing import logits_alone, may_pack, packs_alike
 from bodeb.support.networks import fuse_gelu, text_modules
 
@@ -42,9 +42,10 @@ AttentionInterface.register("bodeb", _routed_attention)
 
 
 class Network(nn.Module):
-    def __init__(self, stock: PreTrainedModel, window: int = 0) -> None:
-        """`window` is the longest sequence to come, where that is known."""
+    def __init__(self, stock: PreTrainedModel, window: int = 0, *, as_tree: bool = False) -> None:
+        """`window` is the longest sequence to come, where that is known. `as_tree` suits sequences that begin alike."""
         super().__init__()
+        self._as_tree = as_tree
         self.stock: Any = stock
         self._route = _Route()
         self._wanted: Tensor | None = None
@@ -99,6 +100,10 @@ class Network(nn.Module):
 
     def forward(self, ids: Tensor, lengths: list[int], wanted: Tensor) -> Tensor:
         """The same for whole sequences of these lengths."""
+        if self.packs and self._as_tree:
+            tree = Tree(ids, lengths)
+            nodes, places = tree.of_tokens[wanted].unique(return_inverse=True)
+            return self.run(tree.ids, tree.positions, tree, nodes).index_select(0, places)
         sequences = Sequences(lengths, ids.device)
         if self.packs:
             return self.run(ids, sequences.positions, sequences, wanted)

@@ -4,13 +4,17 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, pairwise
+from itertools import count, cycle, islice, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bodeb.support.seeds import derive_seed
 from bodeb.training.tokens import Sequence, TokenStore, reply_starts
+
+SET_SIZE = 12
+OPENING = 20
+"""What a reply is about is settled within so many tokens. Leaving the rest unscored keeps a model's own manner."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,24 @@ def by_tokens(store: TokenStore, tokens: int, seed: int) -> Iterator[Update]:
             if seen - mark >= tokens or seen == store.total_tokens:
                 yield Update(partial(_read, store, taken), epoch + seen / store.total_tokens)
                 taken, mark = [], seen
+
+
+def by_sets(store: TokenStore, tokens: int, seed: int) -> Iterator[Update]:
+    """All replies to a prompt are in one update. A small set is repeated, so that every prompt weighs alike."""
+    by_prompt: dict[bytes, list[Sequence]] = {}
+    for whole in _read(store, list(range(len(store)))):
+        start = int(whole.scored.argmax())
+        opening = Sequence(whole.ids[: start + OPENING], whole.scored[: start + OPENING])
+        by_prompt.setdefault(whole.ids[:start].tobytes(), []).append(opening)
+    sets = [list(islice(cycle(own), SET_SIZE)) for own in by_prompt.values()]
+    for epoch in count():
+        taken: list[Sequence] = []
+        order = np.random.default_rng(derive_seed("order", seed, epoch)).permutation(len(sets))
+        for done, index in enumerate(order, 1):
+            taken += sets[index]
+            if sum(len(each.ids) for each in taken) >= tokens or done == len(sets):
+                yield Update(taken.copy, epoch + done / len(sets))
+                taken = []
 
 
 def by_replies(store: TokenStore, replies: int, separators: set[int], seed: int) -> Iterator[Update]:
@@ -140,9 +162,9 @@ def by_padded_dialogues(store: TokenStore, tokens: int, length: int, seed: int) 
             yield Update(partial(read, order[first : first + windows], epoch), epoch + done)
 
 
-def validation_sample(store: TokenStore, tokens: int) -> list[Sequence]:
-    """The same for every seed and method."""
-    return next(by_tokens(store, tokens, 0)).read()
+def validation_sample(store: TokenStore, tokens: int, *, of_sets: bool = False) -> list[Sequence]:
+    """The same for every seed."""
+    return next((by_sets if of_sets else by_tokens)(store, tokens, 0)).read()
 
 
 def micro_batches(sequences: list[Sequence], tokens: int, rank: int, processes: int) -> list[list[Sequence]]:

@@ -14,7 +14,7 @@ from bodeb.bayes.placement import find_sites
 from bodeb.bayes.posterior import RHO_SUFFIX, AdapterPosterior, LearnedPosterior, Posterior
 from bodeb.bayes.settings import BayesSettings
 from bodeb.models.folder import ADAPTER, SCALES, ModelCard
-from bodeb.models.methods import METHODS
+from bodeb.models.methods import METHODS, SPREAD
 from bodeb.models.network import Network
 from bodeb.models.pretrained import load_network
 from bodeb.models.stored_scales import open_scales
@@ -60,7 +60,7 @@ class LanguageObjective(Objective):
         self._seed, self._hardware = settings.seed, hardware
         if settings.activation_checkpointing:
             stock.activation_checkpointing_enable()
-        self.network = Network(stock.to(hardware.device))
+        self.network = Network(stock.to(hardware.device), as_tree=settings.method == SPREAD)
         sites = find_sites(stock, bayes, settings.seed) if bayes else []
         self._adapters = Adapters(stock, settings.lora_rank) if settings.lora_rank else None
         self._posterior: Posterior | None = None

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from bodeb.models.folder import Rendering
-from bodeb.models.methods import METHODS, refuse_ignored
+from bodeb.models.methods import METHODS, SPREAD, refuse_ignored
 from bodeb.support.settings import Settings
 
 # A run may be resumed with other values of these. Any other change makes it a different run.
@@ -15,6 +15,8 @@ ADJUSTABLE = frozenset(
 )
 
 _BASE_OF_THE_PAPERS = "openai-community/gpt2"
+# Its sets rehearse already. An update's tokens are mostly shared, so they all fit one pass.
+_OF_SPREAD = {"lora_rank": 16, "rehearsal": 0.0, "batch_tokens": 2048, "micro_batch_tokens": 4096}
 
 
 class TrainingSettings(Settings):
@@ -22,8 +24,8 @@ class TrainingSettings(Settings):
     """The model to start from: a Hugging Face name or a folder. For a baseline, `--scratch` or another regime, the
     default is GPT-2, as in their papers."""
     method: str = "bodeb-m"
-    """finetune, bodeb-m, bodeb-g or moped; or a baseline: cvae, ua-cvae, transformer, gvt, svt, rl-transformer,
-    hred, vhred, hredgan-u, hredgan-w, daim, aboots-u or aboots-w."""
+    """finetune, bodeb-m, bodeb-g or moped; spread, which teaches variety and needs no corpus; or a baseline: cvae,
+    ua-cvae, transformer, gvt, svt, rl-transformer, hred, vhred, hredgan-u, hredgan-w, daim, aboots-u or aboots-w."""
     scratch: str | None = None
     """Start from a random GPT-2 with the base's tokenizer: 117M, 345M or LAYERSxWIDTH[xHEADS]."""
     seed: int = 0
@@ -34,7 +36,7 @@ class TrainingSettings(Settings):
     minutes: float | None = Field(None, gt=0)
     """Be finished in this time, counted over resumes: loading, validating and the account are part of it."""
     epochs: float | None = Field(None, gt=0)
-    """Stop after this many passes. With no other limit: 3, or in other regimes a patience of 5."""
+    """Stop after this many passes. With no other limit: 3, for spread 1, or in other regimes a patience of 5."""
     patience: int | None = Field(None, gt=0)
     """Stop when perplexity has levelled off for this many validations."""
     min_improvement: float = Field(0.005, ge=0, lt=1)
@@ -95,6 +97,13 @@ class TrainingSettings(Settings):
             raise ValueError(
                 f"--regime {self.regime} counts no replies; use --batch-tokens, not --batch-replies"
             )
+        if self.method == SPREAD:
+            ignored = {
+                "regime": self.regime != "dialogues",
+                "scratch": self.scratch,
+                "batch_replies": self.batch_replies,
+            }
+            refuse_ignored(SPREAD, (key for key, given in ignored.items() if given))
         if (method := METHODS.get(self.method)) and method.baseline:
             ignored = {
                 "regime": self.regime != "dialogues",
@@ -110,15 +119,17 @@ class TrainingSettings(Settings):
 
     def filled(self) -> Self:
         """With the defaults that follow from other settings."""
-        one_text = self.regime != "dialogues"
+        one_text, spreads = self.regime != "dialogues", self.method == SPREAD
+        given = self.model_dump(exclude_unset=True, exclude_none=True)
         implied: dict[str, object] = {
+            **{key: value for key, value in _OF_SPREAD.items() if spreads and key not in given},
             "learning_rate": self.learning_rate
-            or (1e-3 if self.scratch else 5e-4 if self.lora_rank else 1e-4),
+            or (1e-3 if self.scratch else 5e-4 if self.lora_rank or spreads else 1e-4),
             "rendering": self.rendering or ("tabs" if one_text else None),
         }
         is_of_a_paper = one_text or self.scratch or (self.method in METHODS and METHODS[self.method].baseline)
         if is_of_a_paper and "base" not in self.model_fields_set:
             implied["base"] = _BASE_OF_THE_PAPERS
         if not (self.max_steps or self.minutes or self.epochs or self.patience):
-            implied |= {"patience": 5} if one_text else {"epochs": 3.0}
+            implied |= {"patience": 5} if one_text else {"epochs": 1.0 if spreads else 3.0}
         return self.model_copy(update=implied)

@@ -13,6 +13,7 @@ from bodeb.corpus import Corpus
 from bodeb.models.baseline_settings import BaselineSettings
 from bodeb.models.folder import CARD, LOG, RENDERING_VERSION, ModelCard, is_finished, public_name, read_card
 from bodeb.models.held_out import without_seen
+from bodeb.models.methods import SPREAD
 from bodeb.models.pretrained import save_tokenizer
 from bodeb.models.rendering import Renderer
 from bodeb.models.saving import STAGING, claiming, installing
@@ -114,7 +115,9 @@ def _train(
     # A model that is being replaced keeps its log until the new one is ready.
     log_file = (checkpoint.folder if (out / CARD).exists() else out) / LOG
     updates = _updates(store, run, renderer, limit)
-    validation = batches.validation_sample(held_out, hardware.validation_tokens)
+    validation = batches.validation_sample(
+        held_out, hardware.validation_tokens, of_sets=settings.method == SPREAD
+    )
     Loop(trainer, updates, validation, settings, hardware, checkpoint, progress, log_file, clock).run()
 
     best = progress.best
@@ -163,6 +166,8 @@ def _updates(store: TokenStore, run: RunSettings, renderer: Renderer, limit: int
     if settings.regime != "dialogues":
         of_one_text = batches.by_chunks if settings.regime == "chunks" else batches.by_padded_dialogues
         return of_one_text(store, settings.batch_tokens, limit, settings.seed)
+    if settings.method == SPREAD:
+        return batches.by_sets(store, settings.batch_tokens, settings.seed)
     if settings.batch_replies:
         one_by_one = run.baseline and not class_of(settings.method).shares_contexts
         of_replies = batches.by_shuffled_replies if one_by_one else batches.by_replies

@@ -3,8 +3,10 @@
 from dataclasses import asdict, dataclass
 
 from bodeb.models.folder import ModelCard
+from bodeb.models.methods import SPREAD
 
 _WIDEST_MIN_P = 0.01
+_MIN_P_OF_SPREAD = 0.2
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,14 @@ class SamplerDefaults:
 
 
 def sampling_of(card: ModelCard, variety: float | None) -> SamplerDefaults:
-    """Greedy unless asked, since any sampler gives up right answers to questions that have only one.
+    """Greedy unless asked or taught, since a sampler gives up right answers to questions that have only one.
 
     llama.cpp filters before the temperature and Ollama after it, so a filter on probability gets a temperature of 1.
     """
     if variety is not None:
         return SamplerDefaults(1.0, min_p=_WIDEST_MIN_P**variety) if variety else SamplerDefaults()
+    if card.method == SPREAD and not card.decoding:
+        return SamplerDefaults(1.0, min_p=_MIN_P_OF_SPREAD)
     top_k, top_p, min_p = (
         card.decoding.get(name, getattr(SamplerDefaults, name)) for name in ("top_k", "top_p", "min_p")
     )

@@ -1,0 +1,103 @@
+"""The corpus of `--method spread`: a teacher's sets of replies, and the model's own answers to closed questions."""
+
+import tomllib
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from bodeb.corpus import CorpusOptions
+from bodeb.corpus.prompts import read_prompts
+from bodeb.corpus.sources.files import resolve
+from bodeb.engines.settings import LoadingSettings
+from bodeb.jobs.generate.generate import write_replies
+from bodeb.jobs.generate.rows import JsonLines
+from bodeb.replying.prompting import PromptSettings
+from bodeb.replying.settings import DecodingSettings, ReplySelection
+from bodeb.support.errors import BodebError
+from bodeb.support.terminal import log
+from bodeb.training.batches import OPENING, SET_SIZE
+from bodeb.training.settings import TrainingSettings
+
+Prompt = dict[str, Any]
+
+_LONGEST = OPENING * 3 // 2
+"""Well past what is scored, in any tokenizer, or a cut would be learnt as an ending."""
+_VALIDATING_EVERY = 25
+
+
+def bundled() -> dict[str, list[str]]:
+    return tomllib.loads((files("bodeb.jobs.spread") / "prompts.toml").read_text(encoding="utf-8"))
+
+
+def _messages(turns: list[str]) -> list[dict[str, str]]:
+    """The last is the user's."""
+    return [
+        {"role": ("user", "assistant")[at % 2], "content": text}
+        for at, text in enumerate(turns, 1 - len(turns))
+    ]
+
+
+def users_prompts(source: Any, reading: CorpusOptions) -> list[Prompt]:
+    source = resolve(source)
+    if not (asked := read_prompts(source, reading, certain=True)):
+        raise BodebError(f"{source.name}: holds no prompts. Give one on each line, or a `prompt` column.")
+    return [{"messages": _messages(list(each.turns)), "system": each.system} for each in asked]
+
+
+def write_sets(
+    own: list[Prompt], folder: Path, settings: TrainingSettings, teacher: str | None, overwrite: bool
+) -> list[dict[str, Any]]:
+    """As conversations, each with its split. The replies are kept in `folder`, from where a later call goes on.
+
+    Closed questions are not the teacher's: an answer that the model does not know would teach it to guess.
+    """
+    known = {
+        kind: [{"messages": _messages([text]), "system": None} for text in texts]
+        for kind, texts in bundled().items()
+    }
+    parts = (
+        ("sets", teacher or settings.base, known["many"] + known["open"] + own, SET_SIZE),
+        ("answers", settings.base, known["one"], 1),
+    )
+    found: list[dict[str, Any]] = []
+    for name, model, prompts, draws in parts:
+        prompts = [each | {"system": each["system"] or settings.system} for each in prompts]
+        file = folder / f"{name}.jsonl"
+        log.info("Writing %s to %d prompts, in %s.", name, len(prompts), file)
+        decoding = DecodingSettings(
+            max_new_tokens=_LONGEST,
+            confidence=False,
+            seed=settings.seed,
+            **({} if draws > 1 else {"mean": True}),
+        )
+        loading = LoadingSettings() if model == teacher else LoadingSettings(device=settings.device)
+        write_replies(
+            model,
+            prompts,
+            file,
+            CorpusOptions(),
+            ReplySelection(draws=draws),
+            decoding,
+            loading,
+            PromptSettings(),
+            overwrite,
+        )
+        found += _conversations(file, prompts, len(prompts) - len(own) * (draws > 1))
+    return found
+
+
+def _conversations(file: Path, prompts: list[Prompt], of_ours: int) -> Iterator[dict[str, Any]]:
+    """Some of the first `of_ours` prompts are for validation, so that all of the user's are learnt."""
+    for row in JsonLines(file).read():
+        if row["response"].strip() and not row["repeat"]:
+            prompt = prompts[at := row["prompt_id"]]
+            persona = [{"role": "system", "content": prompt["system"]}] if prompt["system"] else []
+            yield {
+                "messages": [
+                    *persona,
+                    *prompt["messages"],
+                    {"role": "assistant", "content": row["response"]},
+                ],
+                "split": "validation" if at < of_ours and not at % _VALIDATING_EVERY else "train",
+            }

@@ -15,10 +15,9 @@ from pathlib import Path
 
 import jsonschema
 import numpy as np
-from variety import DATA, records, settings_of
+from variety import DATA, drafts_of, records, settings_of, tokens_in
 
 import bodeb
-from bodeb.replying.model import replier_of
 
 RESULTS = Path(__file__).parents[1] / "results" / "data_sets.json"
 ASK = "Write a message that a user might send to a virtual assistant to {}."
@@ -46,13 +45,10 @@ def written(
     """The rows, and every token that the engine wrote for them, in plans and in what was dropped too."""
     file = options.work / f"{options.name} {options.split} {row} {system}.jsonl"
     if not (cost := file.with_suffix(f".{draws}.tokens")).exists():
-        model, drafts = bodeb.load(options.model, dtype=options.dtype), []
-        engine = replier_of(model).engine
-        submit = engine.submit
-        engine.submit = lambda asked: drafts.append(submit(asked)) or drafts[-1]
+        drafts = drafts_of(model := bodeb.load(options.model, dtype=options.dtype))
         settings = settings_of(system) | more | {"unique": system == "ours", "max_new_tokens": LONGEST}
         bodeb.generate(model, prompts, file, draws=draws, **settings)
-        cost.write_text(str(sum(len(each.reply.tokens) for each in drafts)))
+        cost.write_text(str(tokens_in(drafts)))
     return records(file), int(cost.read_text())
 
 

@@ -9,8 +9,8 @@ talk     DailyDialog's contexts, for a model that follows no instructions
 time     eight siblings against eight samples
 
 On the test split, figures go to results/variety/NAME.json. A system is `ours`, `greedy`, `temperature 0.7`,
-`min-p 0.1` (at temperature 1.5), `list` (which takes no --cap), or `earlier`, which needs the checkout d9058cc
-on the PYTHONPATH.
+`min-p 0.1` (at temperature 1.5), `list` (which takes no --cap), `paper` (greedy under weight draws), or `earlier`,
+which needs the checkout d9058cc on the PYTHONPATH.
 """
 
 import argparse
@@ -40,10 +40,34 @@ def settings_of(system: str) -> dict:
         "ours": {},
         "earlier": {"variety": 0.5},
         "greedy": plain,
+        "paper": {"paper": True, "confidence": False},
         "temperature": plain | {"temperature": float(value or 0)},
         "min-p": plain | {"temperature": 1.5, "min_p": float(value or 0)},
         "list": plain | {"temperature": 0.7},
     }[name]
+
+
+def store(out: Path, name: str, figures: dict) -> None:
+    figures = {key: round(x, 3) for key, x in figures.items() if x is not None}
+    out.parent.mkdir(exist_ok=True)
+    stored = (json.loads(out.read_text()) if out.exists() else {}) | {name: figures}
+    lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(stored.items())]
+    out.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    print(out.stem, name, figures, flush=True)
+
+
+def drafts_of(model: bodeb.Model) -> list:
+    """Grows by all that the engine is asked to write from now on: plans, and what is dropped, too."""
+    from bodeb.replying.model import replier_of
+
+    engine, drafts = replier_of(model).engine, []
+    submit = engine.submit
+    engine.submit = lambda asked: drafts.append(submit(asked)) or drafts[-1]
+    return drafts
+
+
+def tokens_in(drafts: list) -> int:
+    return sum(len(each.reply.tokens) for each in drafts)
 
 
 def open_prompts(split: str, data: Path) -> list[dict]:
@@ -100,7 +124,10 @@ def scored(rows: list[dict], *metrics: str) -> dict:
 
 def many(bench: Bench, system: str) -> dict:
     items = records(DATA / "many-answers" / f"{bench.options.split}.jsonl")
-    return scored(bench.ask("many", system, items), "distinct_right", "accuracy", "length")
+    drafts = [] if system == "earlier" else drafts_of(bench.model)
+    rows = bench.ask("many", system, items)
+    cost = {"tokens a set": tokens_in(drafts) * SIBLINGS / len(rows) or None}
+    return scored(rows, "distinct_right", "accuracy", "length") | cost
 
 
 def seeds(bench: Bench, system: str) -> dict:
@@ -222,16 +249,5 @@ if __name__ == "__main__":
     )
     for row_name in arguments.rows:
         for system_name in arguments.systems:
-            figures = {
-                name: round(x, 3) for name, x in ROWS[row_name](lab, system_name).items() if x is not None
-            }
-            figures |= {
-                name: x for name in ("cap", "every") if (x := getattr(arguments, name)) not in (None, 1)
-            }
-            out.parent.mkdir(exist_ok=True)
-            stored = (json.loads(out.read_text()) if out.exists() else {}) | {
-                f"{row_name}: {system_name}": figures
-            }
-            lines = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in sorted(stored.items())]
-            out.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-            print(arguments.name, row_name, system_name, figures, flush=True)
+            sizes = {name: x for name in ("cap", "every") if (x := getattr(arguments, name)) not in (None, 1)}
+            store(out, f"{row_name}: {system_name}", ROWS[row_name](lab, system_name) | sizes)

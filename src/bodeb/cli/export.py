@@ -37,8 +37,9 @@ def export(
     sampling = export_model(model, out, settings, draw, overwrite)
     kept = f"{'the mean' if draw is None else f'draw {draw}'} of {model}, its chat template and persona"
     kept += "" if settings.format == "adapter" else f", and {sampling}"
+    rest = "more variety" if sampling.temperature else "variety"
     print(
         printable(
-            f"{out}: keeps {kept}. For variety and confidence, put `bodeb serve` in front of its engine."
+            f"{out}: keeps {kept}. For {rest} and confidence, put `bodeb serve` in front of its engine."
         )
     )

@@ -98,7 +98,7 @@ class TrainingSettings(Settings):
                 f"--regime {self.regime} counts no replies; use --batch-tokens, not --batch-replies"
             )
         if self.method == SPREAD:
-            ignored = {
+            ignored: dict[str, object] = {
                 "regime": self.regime != "dialogues",
                 "scratch": self.scratch,
                 "batch_replies": self.batch_replies,

@@ -1,5 +1,6 @@
 """The corpus of `--method spread`: a teacher's sets of replies, and the model's own answers to closed questions."""
 
+import json
 import tomllib
 from collections.abc import Iterator
 from importlib.resources import files
@@ -15,6 +16,7 @@ from bodeb.jobs.generate.rows import JsonLines
 from bodeb.replying.prompting import PromptSettings
 from bodeb.replying.settings import DecodingSettings, ReplySelection
 from bodeb.support.errors import BodebError
+from bodeb.support.files import write_text
 from bodeb.support.terminal import log
 from bodeb.training.batches import OPENING, SET_SIZE
 from bodeb.training.settings import TrainingSettings
@@ -47,12 +49,12 @@ def users_prompts(source: Any, reading: CorpusOptions) -> list[Prompt]:
 
 def write_sets(
     own: list[Prompt], folder: Path, settings: TrainingSettings, teacher: str | None, overwrite: bool
-) -> list[dict[str, Any]]:
-    """As conversations, each with its split. The replies are kept in `folder`, from where a later call goes on.
+) -> Path:
+    """A file of conversations, each with its split. The replies are kept in `folder`, from where a later call goes on.
 
     Closed questions are not the teacher's: an answer that the model does not know would teach it to guess.
     """
-    known = {
+    known: dict[str, list[Prompt]] = {
         kind: [{"messages": _messages([text]), "system": None} for text in texts]
         for kind, texts in bundled().items()
     }
@@ -84,7 +86,8 @@ def write_sets(
             overwrite,
         )
         found += _conversations(file, prompts, len(prompts) - len(own) * (draws > 1))
-    return found
+    write_text(corpus := folder / "taught.jsonl", "".join(json.dumps(each) + "\n" for each in found))
+    return corpus
 
 
 def _conversations(file: Path, prompts: list[Prompt], of_ours: int) -> Iterator[dict[str, Any]]:

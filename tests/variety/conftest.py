@@ -14,7 +14,8 @@ from bodeb.replying.replier import Replier
 
 
 class ChatEngine:
-    """Each draft grows by a word a step. In a script's text, `a|b|c` is the word a, with b and c as runners-up."""
+    """Each draft grows by a word a step. In a script's text, `a|b|c` is the word a, with b and c as runners-up.
+    One that ends in `…` was cut off."""
 
     def __init__(self, script, opens):
         self.abilities = Abilities("a script", "scripted", None, 8, continues_openings=opens)
@@ -40,7 +41,8 @@ class ChatEngine:
         changed = list(self._drafts)
         for draft, tokens in list(self._drafts.items()):
             said = tuple(tokens[: len(draft.reply.tokens) + 1])
-            whole = Generated("".join(each.text for each in tokens), "stop", tuple(tokens))
+            text = "".join(each.text for each in tokens)
+            whole = Generated(text, "length" if text.endswith("…") else "stop", tuple(tokens))
             part = replace(whole, text="".join(each.text for each in said), tokens=said, finish_reason=None)
             draft.reply = part if len(said) < len(tokens) else apply_stops(whole, draft.asked.stops)
             if draft.is_over:

@@ -66,6 +66,17 @@ def test_a_plan_gives_each_reply_a_subject_and_leaves_no_trace(chat_model):
     }
 
 
+@pytest.mark.parametrize(("words", "order"), [(2, [0, 1, 2]), (30, [1, 0, 2])])
+def test_a_cut_reply_is_put_last_if_it_ran_on_and_is_better_than_a_repeat(chat_model, words, order):
+    def rambling(asked):
+        is_cut = hint(asked) in SUBJECTS[:1] + SUBJECTS[2:]
+        return f"{hint(asked)} " * words + "…" if is_cut else joke(asked)
+
+    replies = chat_model(rambling)[0].answers("Tell me a joke.", 4)
+    assert not any(each.repeat for each in replies)
+    assert all(SUBJECTS[at] in reply.text for at, reply in zip(order, replies[1:], strict=True))
+
+
 @pytest.mark.parametrize(("script", "message"), [(fruit, "Name one fruit."), (joke, "Tell me a joke.")])
 def test_asking_for_more_leaves_the_earlier_ones_unchanged(chat_model, script, message):
     model, _ = chat_model(script)

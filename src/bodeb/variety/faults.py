@@ -37,14 +37,18 @@ def disclaims(text: str) -> bool:
 
 
 def is_unfit(reply: Generated, first: Generated) -> bool:
-    """A disclaimer or a refusal, or a list or a cut where the first reply has none."""
+    """A disclaimer or a refusal, or a list where the first reply has none."""
     return bool(
         not reply.text
         or disclaims(reply.text)
         or refuses(reply.text)
         or (_LIST.search(reply.text) and not _LIST.search(first.text))
-        or (reply.finish_reason == "length" and first.finish_reason != "length")
     )
+
+
+def runs_on(reply: Generated, first: Generated) -> bool:
+    """Cut at the limit of tokens, where the first reply ended in under half the length."""
+    return reply.finish_reason == "length" != first.finish_reason and len(reply.text) > 2 * len(first.text)
 
 
 def is_unfit_as_data(reply: Generated) -> bool:

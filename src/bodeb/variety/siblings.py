@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from bodeb.engines.protocol import Continuation, Draft, Engine, Generated, Token, TooLongError
 from bodeb.variety.candidate import Candidate
-from bodeb.variety.faults import label_of, refuses
+from bodeb.variety.faults import label_of, refuses, runs_on
 from bodeb.variety.judge import Judge
 from bodeb.variety.kinds import Kind, idle_turns, kind_of, may_be_open
 from bodeb.variety.repeats import Repeats, Ruts
@@ -45,6 +45,8 @@ class Siblings:
         self._first: Draft | None = None
         self._wanted = len(draws)
         self._kept: list[Generated] = []
+        self._cut: list[tuple[Generated, Candidate]] = []
+        """Candidates that ran on, which are better only than a repeat."""
         self._work = self._varied() if varied else self._independent(avoid)
 
     def advance(self) -> None:
@@ -140,6 +142,9 @@ class Siblings:
             if plans and not refuses(best.text):  # a plan must not talk a model out of a refusal
                 yield from self._fill(planned or sources.planned(first), judge, label)
             yield from self._fill(sources.samples(), judge, label)
+            for cut, candidate in self._cut:
+                if self._wanted and (fit := judge.accepted(cut, candidate, label)):
+                    self._take(fit)
         elif self._asked.sampling.temperature and may_be_open(*self._heard, best.text):
             # Plain samples agree where the model knows one answer. Dropping repeats would select wrong ones.
             yield from self._independent([*self._avoid, best.text])
@@ -187,7 +192,10 @@ class Siblings:
                     raise draft.error
                 if judge.has_named(candidate.answer):  # it would not have been started, had that been known
                     continue
-                if reply := judge.accepted(candidate.joined(draft.reply), candidate, label):
+                whole, reply = candidate.joined(draft.reply), None
+                if runs_on(whole, judge.first):
+                    self._cut.append((whole, candidate))
+                elif reply := judge.accepted(whole, candidate, label):
                     self._take(reply)
                 dropped, in_a_row = (dropped, 0) if reply else (dropped + 1, in_a_row + 1)
             elif has_more or pending:

@@ -69,9 +69,8 @@ def read_sets(model: Path, every: int) -> tuple[list[Set], Tensor]:
         [],
     )
     head.register_forward_hook(lambda _, given, __: states.append(given[0][0]))
-    for name in ("sets", "answers"):
-        for row in records(account_folder(model) / f"{name}.jsonl"):
-            texts[row["prompt"]].add(row["response"])
+    for row in records(account_folder(model) / "taught.jsonl"):
+        texts[row["messages"][-2]["content"]].add(row["messages"][-1]["content"])
     for prompt, own in list(texts.items())[::every]:
         start = tokenizer.apply_chat_template(
             [{"role": "user", "content": prompt}], add_generation_prompt=True

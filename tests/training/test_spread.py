@@ -83,7 +83,7 @@ def test_the_weights_learn_even_shares_and_an_export_samples_them(teacher, tmp_p
     tiny.tokenizer(tiny.TEMPLATE).save_pretrained(base)
     out, prompts = tmp_path / "taught", tmp_path / "prompts.txt"
     prompts.write_text("Name a thing to drink.\n")
-    own = bodeb.load(base).reply(PROMPTS["one"][1], mean=True, max_new_tokens=30)
+    own = bodeb.load(base).reply(PROMPTS["one"][0], mean=True, max_new_tokens=30)
     settings = {"method": "spread", "base": base, "teacher": teacher.url, "learning_rate": 0.01}
     settings |= {"max_steps": 120, "validate_every": 120}
     bodeb.train(prompts, out, **settings)
@@ -93,7 +93,7 @@ def test_the_weights_learn_even_shares_and_an_export_samples_them(teacher, tmp_p
         shares = [math.exp(model.score(prompt, name).logprob) for name in DRINKS]
         assert shares == pytest.approx([0.25] * 4, abs=0.1)
     answers = (tmp_path / "taught.account" / "answers.jsonl").read_text().splitlines()
-    assert json.loads(answers[1])["response"] == own
+    assert json.loads(answers[0])["response"] == own
     assert not any("France" in json.dumps(body) for body in teacher.bodies)
     assert "127.0.0.1" not in (out / "bodeb.json").read_text()
 

@@ -53,7 +53,7 @@ class TrainingSettings(Settings):
     """A persona, for dialogues that have none. It is stored with the model."""
 
     learning_rate: float | None = Field(None, gt=0)
-    """AdamW's peak rate. By default 1e-4; 5e-4 with LoRA; 1e-3 with --scratch; a baseline's own."""
+    """AdamW's peak rate. By default 1e-4; 5e-4 with LoRA; 1e-3 with --scratch or for spread; a baseline's own."""
     cooldown: float = Field(0.3, ge=0, le=1)
     """The last share of the budget, over which the rate falls to zero."""
     weight_decay: float = Field(0.01, ge=0)
@@ -124,7 +124,7 @@ class TrainingSettings(Settings):
         implied: dict[str, object] = {
             **{key: value for key, value in _OF_SPREAD.items() if spreads and key not in given},
             "learning_rate": self.learning_rate
-            or (1e-3 if self.scratch else 5e-4 if self.lora_rank or spreads else 1e-4),
+            or (1e-3 if self.scratch or spreads else 5e-4 if self.lora_rank else 1e-4),
             "rendering": self.rendering or ("tabs" if one_text else None),
         }
         is_of_a_paper = one_text or self.scratch or (self.method in METHODS and METHODS[self.method].baseline)

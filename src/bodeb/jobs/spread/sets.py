@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,11 @@ Prompt = dict[str, Any]
 _LONGEST = OPENING * 3 // 2
 """Well past what is scored, in any tokenizer, or a cut would be learnt as an ending."""
 _VALIDATING_EVERY = 25
+_BARE, _WORDS_OF_A_BARE_ANSWER = " Only the name.", 5
+"""Said to the teacher alone. A frame such as `One fruit is` would gather most of the probability on its first token,
+and a sampler's filter would then drop every reply that begins otherwise."""
+_BRIEF = " Answer briefly."
+"""So that a short answer can be a sure one too."""
 
 
 def bundled() -> dict[str, list[str]]:
@@ -38,6 +43,10 @@ def _messages(turns: list[str]) -> list[dict[str, str]]:
         {"role": ("user", "assistant")[at % 2], "content": text}
         for at, text in enumerate(turns, 1 - len(turns))
     ]
+
+
+def _prompts(texts: Iterable[str]) -> list[Prompt]:
+    return [{"messages": _messages([text]), "system": None} for text in texts]
 
 
 def users_prompts(source: Any, reading: CorpusOptions) -> list[Prompt]:
@@ -54,13 +63,12 @@ def write_sets(
 
     Closed questions are not the teacher's: an answer that the model does not know would teach it to guess.
     """
-    known: dict[str, list[Prompt]] = {
-        kind: [{"messages": _messages([text]), "system": None} for text in texts]
-        for kind, texts in bundled().items()
-    }
+    texts = bundled()
+    many, others = _prompts(f"{text}{_BARE}" for text in texts["many"]), _prompts(texts["open"])
+    closed = _prompts(text + _BRIEF * (at % 2) for at, text in enumerate(texts["one"]))
     parts = (
-        ("sets", teacher or settings.base, known["many"] + known["open"] + own, SET_SIZE),
-        ("answers", settings.base, known["one"], 1),
+        ("sets", teacher or settings.base, many + others + own, SET_SIZE),
+        ("answers", settings.base, closed, 1),
     )
     found: list[dict[str, Any]] = []
     for name, model, prompts, draws in parts:
@@ -93,14 +101,15 @@ def write_sets(
 def _conversations(file: Path, prompts: list[Prompt], of_ours: int) -> Iterator[dict[str, Any]]:
     """Some of the first `of_ours` prompts are for validation, so that all of the user's are learnt."""
     for row in JsonLines(file).read():
-        if row["response"].strip() and not row["repeat"]:
-            prompt = prompts[at := row["prompt_id"]]
+        prompt, reply = prompts[at := row["prompt_id"]], row["response"].strip()
+        messages, is_ours = prompt["messages"], at < of_ours
+        if is_ours and row["prompt"].endswith(_BARE):
+            if len(reply.split()) > _WORDS_OF_A_BARE_ANSWER or reply.startswith("1. "):
+                continue
+            messages = _messages([row["prompt"].removesuffix(_BARE)])
+        if reply and not row["repeat"]:
             persona = [{"role": "system", "content": prompt["system"]}] if prompt["system"] else []
             yield {
-                "messages": [
-                    *persona,
-                    *prompt["messages"],
-                    {"role": "assistant", "content": row["response"]},
-                ],
-                "split": "validation" if at < of_ours and not at % _VALIDATING_EVERY else "train",
+                "messages": [*persona, *messages, {"role": "assistant", "content": reply}],
+                "split": "validation" if is_ours and not at % _VALIDATING_EVERY else "train",
             }

@@ -192,6 +192,8 @@ def test_in_a_lull_the_bot_turns_to_a_subject_that_has_not_come_up(chat_model, o
     (reply,) = texts(model.answers([*CHAT, "I see, go on."], 1))
     assert reply == "As for volcanoes, they erupt."
     assert engine.asked[-1].begun == "As for volcanoes,"
+    assert list(engine.asked[-2].turns[:-1]) == CHAT  # the plan sees the lull, and the reply does not
+    assert engine.asked[-1].turns == [f"{CHAT[0]}\n\n(Make it about volcanoes.)"]
 
 
 @pytest.mark.parametrize(

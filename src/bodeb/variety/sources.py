@@ -18,7 +18,7 @@ from bodeb.variety.picks import ranked_picks
 from bodeb.variety.plans import ideas_in, listing, with_note
 from bodeb.variety.repeats import Repeats
 from bodeb.variety.shapes import values_in
-from bodeb.variety.words import openings_for, stems, voices_for, wording_for
+from bodeb.variety.words import is_a_murmur, openings_for, stems, voices_for, wording_for
 
 Source = Iterator[Candidate | None]
 
@@ -61,7 +61,11 @@ class Sources:
         return candidate.in_quotes(start) if is_quoted and self._opens and not has_a_label else candidate
 
     def _candidate(self, note: str, number: int, heat: float) -> Candidate:
-        asked = with_note(self._asked, note) if note else self._asked
+        asked = self._asked
+        # A model copies the turns that it wrote in a lull, whatever their subject, so it is not shown them.
+        while note and self._in_a_lull and len(asked.turns) > 2 and is_a_murmur(asked.turns[-1]):
+            asked = replace(asked, turns=asked.turns[:-2])
+        asked = with_note(asked, note) if note else asked
         sampling = replace(asked.sampling, temperature=asked.sampling.temperature * heat)
         return self.uttered(Candidate(replace(asked, sampling=sampling, draw=asked.draw + number), note=note))
 

@@ -6,7 +6,8 @@ from bodeb.models.folder import ModelCard
 from bodeb.models.methods import SPREAD
 
 _WIDEST_MIN_P = 0.01
-_MIN_P_OF_SPREAD = 0.2
+_MIN_P_OF_SPREAD = 0.3
+"""The widest that kept validation SciQ within 3 points of greedy."""
 
 
 @dataclass(frozen=True)

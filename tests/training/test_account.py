@@ -15,7 +15,7 @@ import torch
 import bodeb
 from bodeb.cli.main import main
 from bodeb.corpus import Context
-from bodeb.jobs import train as giving
+from bodeb.jobs.account import run as giving
 from bodeb.jobs.account.facts import facts_to_ask
 from bodeb.jobs.account.looks import Look
 from bodeb.jobs.account.verdicts import checks

@@ -21,7 +21,7 @@ from bodeb.support.terminal import log
 from bodeb.training.batches import OPENING, SET_SIZE
 from bodeb.training.settings import TrainingSettings
 
-Prompt = dict[str, Any]
+PromptRecord = dict[str, Any]
 
 _LONGEST = OPENING * 3 // 2
 """Well past what is scored, in any tokenizer, or a cut would be learnt as an ending."""
@@ -45,11 +45,11 @@ def _messages(turns: list[str]) -> list[dict[str, str]]:
     ]
 
 
-def _prompts(texts: Iterable[str]) -> list[Prompt]:
+def _prompts(texts: Iterable[str]) -> list[PromptRecord]:
     return [{"messages": _messages([text]), "system": None} for text in texts]
 
 
-def users_prompts(source: Any, reading: CorpusOptions) -> list[Prompt]:
+def users_prompts(source: Any, reading: CorpusOptions) -> list[PromptRecord]:
     source = resolve(source)
     if not (asked := read_prompts(source, reading, certain=True)):
         raise BodebError(f"{source.name}: holds no prompts. Give one on each line, or a `prompt` column.")
@@ -57,7 +57,7 @@ def users_prompts(source: Any, reading: CorpusOptions) -> list[Prompt]:
 
 
 def write_sets(
-    own: list[Prompt], folder: Path, settings: TrainingSettings, teacher: str | None, overwrite: bool
+    own: list[PromptRecord], folder: Path, settings: TrainingSettings, teacher: str | None, overwrite: bool
 ) -> Path:
     """A file of conversations, each with its split. The replies are kept in `folder`, from where a later call goes on.
 
@@ -98,7 +98,7 @@ def write_sets(
     return corpus
 
 
-def _conversations(file: Path, prompts: list[Prompt], of_ours: int) -> Iterator[dict[str, Any]]:
+def _conversations(file: Path, prompts: list[PromptRecord], of_ours: int) -> Iterator[dict[str, Any]]:
     """Some of the first `of_ours` prompts are for validation, so that all of the user's are learnt."""
     for row in JsonLines(file).read():
         prompt, reply = prompts[at := row["prompt_id"]], row["response"].strip()

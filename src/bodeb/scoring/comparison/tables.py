@@ -9,7 +9,6 @@ from dataclasses import asdict
 
 from bodeb.scoring.comparison.findings import Findings
 from bodeb.scoring.comparison.marks import caption, heading, shown, verdict
-from bodeb.support.spreadsheet import escaped
 from bodeb.support.terminal import printable
 
 
@@ -96,7 +95,10 @@ def one_line(text: str) -> str:
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
     def inert(cell: object) -> object:
-        return escaped(printable(cell)) if isinstance(cell, str) else cell
+        """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+        if not isinstance(cell, str):
+            return cell
+        return "'" * bool(re.match(r"\s*[=+\-@＝＋－＠]", cell)) + printable(cell)
 
     text = io.StringIO()
     # Quoted throughout, so that a spreadsheet that splits at semicolons finds no formula inside a reply.

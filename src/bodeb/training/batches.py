@@ -1,7 +1,7 @@
 """Which tokens each update sees. The order is a pure function of the seed, so resuming only has to count."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, cycle, islice, pairwise
@@ -25,7 +25,7 @@ class Update:
     """After this update."""
 
 
-def _shuffled(store: TokenStore, *seed: object) -> list[int]:
+def _shuffled(store: Sized, *seed: object) -> list[int]:
     return np.random.default_rng(derive_seed("order", *seed)).permutation(len(store)).tolist()
 
 
@@ -55,8 +55,7 @@ def by_sets(store: TokenStore, tokens: int, seed: int) -> Iterator[Update]:
     sets = [list(islice(cycle(own), SET_SIZE)) for own in by_prompt.values()]
     for epoch in count():
         taken: list[Sequence] = []
-        order = np.random.default_rng(derive_seed("order", seed, epoch)).permutation(len(sets))
-        for done, index in enumerate(order, 1):
+        for done, index in enumerate(_shuffled(sets, seed, epoch), 1):
             taken += sets[index]
             if sum(len(each.ids) for each in taken) >= tokens or done == len(sets):
                 yield Update(taken.copy, epoch + done / len(sets))

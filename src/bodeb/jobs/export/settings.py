@@ -13,7 +13,7 @@ class ExportSettings(Settings):
     dtype: Literal["float32", "bfloat16", "float16", "int8"] | None = None
     """By default float16 in GGUF, where int8 is Q8_0. Elsewhere the stored type, or float32 for a draw."""
     variety: float | None = Field(None, ge=0, le=1)
-    """Sample, more widely towards 1. By default, as at 0, greedy, but after --method spread or a searched top-k."""
+    """Sample, more widely towards 1. 0 is greedy, as is the default except after --method spread or a top-k search."""
 
     @model_validator(mode="after")
     def _no_contradiction(self) -> Self:

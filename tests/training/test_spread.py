@@ -66,7 +66,7 @@ def test_an_update_holds_whole_sets_that_weigh_alike_and_no_ending_of_a_long_rep
         return Sequence(np.array([prompt, *reply]), np.arange(1 + len(reply)) > 0)
 
     store = [exchange(1, [7, 0]), exchange(2, [9] * 40 + [0]), exchange(1, [8, 0])]
-    first, second = islice(by_sets(store, 1, 0), 2)
+    first, second = islice(by_sets(store, 1, {0}, 0), 2)
     assert (first.epochs_done, second.epochs_done) == (0.5, 1)
     assert all(len({each.ids[0] for each in update.read()}) == 1 for update in (first, second))
     assert Counter(tuple(each.ids) for each in first.read() + second.read()) == {
@@ -133,3 +133,9 @@ def test_the_decoder_takes_the_bundled_open_prompts_for_open_ones():
     prompts = sets.bundled()
     kinds = Counter(kind_of(text, [""]) for text in prompts["many"] + prompts["open"])
     assert kinds["exact"] < 0.05 * kinds.total()
+
+
+def test_of_a_conversation_only_the_teachers_reply_is_taught():
+    ids, scored = np.array([1, 5, 0, 2, 7, 0]), np.array([0, 1, 1, 0, 1, 1], bool)
+    taught = next(by_sets([Sequence(ids, scored)], 1, {0}, 0)).read()[0]
+    assert taught.ids[taught.scored].tolist() == [7, 0]

@@ -45,10 +45,11 @@ def by_tokens(store: TokenStore, tokens: int, seed: int) -> Iterator[Update]:
                 taken, mark = [], seen
 
 
-def by_sets(store: TokenStore, tokens: int, seed: int) -> Iterator[Update]:
+def by_sets(store: TokenStore, tokens: int, separators: set[int], seed: int) -> Iterator[Update]:
     """All replies to a prompt are in one update. A small set is repeated, so that every prompt weighs alike."""
     by_prompt: dict[bytes, list[Sequence]] = {}
-    for whole in _read(store, list(range(len(store)))):
+    for index in range(len(store)):
+        whole = single_replies(store[index], separators)[-1]  # any before it are the prompt's history
         start = int(whole.scored.argmax())
         opening = Sequence(whole.ids[: start + OPENING], whole.scored[: start + OPENING])
         by_prompt.setdefault(whole.ids[:start].tobytes(), []).append(opening)
@@ -161,9 +162,9 @@ def by_padded_dialogues(store: TokenStore, tokens: int, length: int, seed: int) 
             yield Update(partial(read, order[first : first + windows], epoch), epoch + done)
 
 
-def validation_sample(store: TokenStore, tokens: int, *, of_sets: bool = False) -> list[Sequence]:
-    """The same for every seed."""
-    return next((by_sets if of_sets else by_tokens)(store, tokens, 0)).read()
+def validation_sample(store: TokenStore, tokens: int) -> list[Sequence]:
+    """The same for every seed and method."""
+    return next(by_tokens(store, tokens, 0)).read()
 
 
 def micro_batches(sequences: list[Sequence], tokens: int, rank: int, processes: int) -> list[list[Sequence]]:

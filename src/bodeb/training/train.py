@@ -115,8 +115,10 @@ def _train(
     # A model that is being replaced keeps its log until the new one is ready.
     log_file = (checkpoint.folder if (out / CARD).exists() else out) / LOG
     updates = _updates(store, run, renderer, limit)
-    validation = batches.validation_sample(
-        held_out, hardware.validation_tokens, of_sets=settings.method == SPREAD
+    validation = (
+        next(batches.by_sets(held_out, hardware.validation_tokens, renderer.separators, 0)).read()
+        if settings.method == SPREAD
+        else batches.validation_sample(held_out, hardware.validation_tokens)
     )
     Loop(trainer, updates, validation, settings, hardware, checkpoint, progress, log_file, clock).run()
 
@@ -167,7 +169,7 @@ def _updates(store: TokenStore, run: RunSettings, renderer: Renderer, limit: int
         of_one_text = batches.by_chunks if settings.regime == "chunks" else batches.by_padded_dialogues
         return of_one_text(store, settings.batch_tokens, limit, settings.seed)
     if settings.method == SPREAD:
-        return batches.by_sets(store, settings.batch_tokens, settings.seed)
+        return batches.by_sets(store, settings.batch_tokens, renderer.separators, settings.seed)
     if settings.batch_replies:
         one_by_one = run.baseline and not class_of(settings.method).shares_contexts
         of_replies = batches.by_shuffled_replies if one_by_one else batches.by_replies

@@ -86,6 +86,7 @@ def test_rating_by_keyboard_with_a_key(page, study, markup):
     verdicts = {answer.criterion: answer.verdict for answer in store.answers("<i>ana</i>")}
     assert verdicts == {"diversity": "win", "fluency": "tie", "coherence": "loss"}
 
+    expect_pair(page, 2)  # the count moves first, and a reload stays on the pair that is shown
     page.reload()
     for number in (2, 3):
         expect_pair(page, number)

@@ -1,38 +1,78 @@
-"""The results page's row for each method: its scores, what its log says, and two unpicked replies to one context."""
+"""The results page's row for each method: its scores in a study, and its model's measures on validation dialogues."""
 
 import argparse
 import json
+import math
 from pathlib import Path
 
-import bodeb
-from bodeb.models.folder import LOG, read_card
+import harness  # noqa: F401  (before torch)
+import torch
 
-CONTEXT = "Would you like to go out for dinner tonight?"
+from bodeb.bayes.settings import BayesSettings
+from bodeb.corpus import Corpus, CorpusOptions, open_corpus
+from bodeb.models.folder import read_card
+from bodeb.models.methods import METHODS, settings_for
+from bodeb.models.pretrained import load_network, load_tokenizer
+from bodeb.models.rendering import Renderer
+from bodeb.training.baseline_objective import with_other_contexts
+from bodeb.training.batches import validation_sample
+from bodeb.training.hardware import Hardware
+from bodeb.training.language_objective import LanguageObjective, scored_tokens
+from bodeb.training.progress import read_log
+from bodeb.training.settings import TrainingSettings
+from bodeb.training.tokens import tokenise
 
 
-def row(name: str, seed: dict, scores: dict, work: Path) -> list[str]:
-    *_, maker, writing, _ = seed["steps"]
-    folder = work / maker["key"]
-    card, cells = read_card(folder), [f"`{name}`", *(f"{each['value']:.3f}" for each in scores.values())]
-    log = [json.loads(line) for line in (work / seed["steps"][0]["key"] / LOG).read_text().splitlines()]
-    kept = next(line for line in log if line["step"] == card.training.get("best", log[-1])["step"])
-    cells.append(f"{kept['context_gain']:.1f}" if "context_gain" in kept else "")
-    cells.append(f"{kept['kl']:.1f}, {kept['active_units']:.0f}" if "active_units" in kept else "")
-    replies = bodeb.load(folder).answers(
-        CONTEXT, 2, paper=True, max_new_tokens=writing["max_new_tokens"], confidence=False
+def validated(folder: Path, corpus: Corpus, *, with_context_gain: bool = False) -> dict[str, float]:
+    """A language model's measures, as training takes them, on about a hundred replies."""
+    card, tokenizer = read_card(folder), load_tokenizer(str(folder))
+    settings = TrainingSettings(method=card.method)
+    bayes = settings_for(card.method, BayesSettings())
+    objective = LanguageObjective(
+        load_network(str(folder), torch.float32), settings, bayes, Hardware(settings)
     )
-    return [*cells, " / ".join(dict.fromkeys(" ".join(each.text.split()) for each in replies))]
+    objective.module.load_state_dict(objective.stored_weights(folder, card))
+    store = tokenise(corpus, "validation", Renderer.of(tokenizer, card), card.context_limit, None)
+    sample = validation_sample(store, 2048)
+    measures = objective.validate(sample, None)
+    if with_context_gain:
+        misled = with_other_contexts(sample, tokenizer.eos_token_id)
+        lost = objective.validate(misled, None)["nll"] - measures["nll"]
+        measures["context_gain"] = lost * scored_tokens(sample) / len(misled)
+    return measures
+
+
+def measures_of(folder: Path, corpus: Corpus) -> list[str]:
+    """Perplexity at the start and when kept (or before an adversarial phase), context gain, and the latent's use."""
+    card, log = read_card(folder), read_log(folder)
+    kept = card.training["best"]
+    before = [line.nll for line in log if line.phase != "adversarial"]
+    nll = before[-1] if kept["phase"] == "adversarial" else kept["nll"]
+    if not METHODS[card.method].baseline and card.rendering == "eos":
+        kept = validated(folder, corpus, with_context_gain=True)
+    return [
+        f"{log[0].perplexity:.0f} → {math.exp(nll):.1f}",
+        f"{kept['context_gain']:.1f}" if "context_gain" in kept else "",
+        f"{kept['kl']:.1f}, {kept['active_units']:.0f}" if "active_units" in kept else "",
+    ]
 
 
 if __name__ == "__main__":
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("out", type=Path, help="a study's --out")
-    flags.add_argument("results", help="such as bodeb-systems-cpu")
+    flags.add_argument("results", help="such as bodeb-systems-whole")
+    flags.add_argument("corpus", help="the study's")
     flags.add_argument("metrics", nargs="+")
     options = flags.parse_args()
     results = json.loads((options.out / "results" / options.results / "results.json").read_text())
-    (corpus, systems), *_ = results["systems"].items()
-    for system, record in systems.items():
-        found = results["tables"][corpus]["systems"][system]["metrics"]
-        chosen = {metric: found[metric] for metric in options.metrics}
-        print("|", " | ".join(row(system, record["seeds"][0], chosen, options.out / "work")), "|")
+    (name, systems), *_ = results["systems"].items()
+    corpus = open_corpus(options.corpus, CorpusOptions(**results["corpora"][name]["reading"])).for_training()
+    by_model: dict[str, list[str]] = {}
+    for system, scored in results["tables"][name]["systems"].items():
+        cells = [f"{scored['metrics'][metric]['value']:.3f}" for metric in options.metrics]
+        if system in systems:
+            model = systems[system]["seeds"][0]["model"]
+            if model not in by_model:
+                by_model[model] = measures_of(options.out / "work" / model, corpus)
+            cells += by_model[model]
+        print("|", " | ".join([f"`{system}`", *cells]), "|", flush=True)

@@ -1,17 +1,17 @@
 """The networks of hredGAN and aBoots: HRED with attention to the last turn, and a recurrent discriminator."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from bodeb.baselines.base import Preset, Readout, Sizes, State, token_nll
 from bodeb.baselines.batch import History, contexts
-from bodeb.baselines.hierarchy import Hierarchy, gru
+from bodeb.baselines.hierarchy import Hierarchy, Words, gru
 from bodeb.baselines.noise import Noise
 from bodeb.baselines.ragged import Ragged, Texts
-from bodeb.baselines.scratch import PAPER, SMALL, FromScratch
+from bodeb.baselines.scratch import PAPER, RECURRENT, SMALL, FromScratch
 from bodeb.models.baseline_settings import BaselineSettings
 
 _PARTS = ("embedding", "utterance", "context", "attention", "decoder", "discriminator")
@@ -44,7 +44,7 @@ class AttentiveHred(FromScratch):
             Sizes(widths=dict(zip(_PARTS, (96, 48, 96, 48, 128, 48), strict=True))),
             SMALL | {"learning_rate": 4e-3, "pretraining": 0.7},
             candidates=8,
-        ),
+        ).revised(**RECURRENT),
         "paper": Preset(
             Sizes(widths=dict.fromkeys(_PARTS, 512), layers=3),
             PAPER | {"learning_rate": 0.5, "batch_replies": 64, "pretraining": 0.0},
@@ -57,18 +57,29 @@ class AttentiveHred(FromScratch):
     def __init__(self, shape: Sizes, settings: BaselineSettings, noise_width: int = 0) -> None:
         super().__init__(shape, settings)
         embedding, _, context, attention, width, _ = (shape.widths[name] for name in _PARTS)
-        self.embedding = nn.Sequential(nn.Embedding(shape.vocabulary, embedding), nn.Dropout(shape.dropout))
+        words = Words(shape, settings.shortcuts)
+        self.embedding: Any = nn.Sequential(words, nn.Dropout(shape.dropout))
         self.hierarchy = Hierarchy(shape, bidirectional=True)
         self.last_turn = gru(embedding, attention, shape, bidirectional=True)
         self.key, self.query = nn.Linear(2 * attention, attention), nn.Linear(width, attention, bias=False)
         self.match = nn.Linear(attention, 1, bias=False)
         self.initial = nn.Sequential(nn.Linear(context, shape.layers * width), nn.Tanh())
         self.decoder = gru(embedding + noise_width + context + 2 * attention, width, shape)
-        self.head = nn.Sequential(nn.Dropout(shape.dropout), nn.Linear(width, shape.vocabulary))
+        self.head: Any = nn.Sequential(nn.Dropout(shape.dropout))
+        if settings.shortcuts:
+            self.head.extend(
+                [
+                    nn.Linear(width + context + 2 * attention, embedding),
+                    nn.Linear(embedding, shape.vocabulary),
+                ]
+            )
+            self.head[-1].weight = words.weight
+        else:
+            self.head.append(nn.Linear(width, shape.vocabulary))
         self.discriminator = Discriminator(shape)
 
     def output_biases(self) -> list[Tensor]:
-        return [self.head.get_parameter("1.bias")]
+        return [self.head[-1].bias]
 
     def encode(self, histories: list[History], noise: Noise) -> State:
         context, _ = self.hierarchy(histories, self.embedding)
@@ -83,7 +94,7 @@ class AttentiveHred(FromScratch):
         }
 
     def advance(self, state: State, inputs: Tensor) -> Tensor:
-        """One step of the decoder, with additive attention from its last output."""
+        """One step of the decoder, with additive attention from its last output. Gives what the head reads."""
         hidden = state["hidden"]
         scores = self.match((state["source/keys"] + self.query(hidden[:, -1:])).tanh())[:, :, 0]
         weights = scores.masked_fill(~state["source/mask"], -torch.inf).softmax(1)
@@ -91,7 +102,9 @@ class AttentiveHred(FromScratch):
         inputs = torch.cat([inputs, state["context"], summary], 1)
         outputs, hidden = self.decoder(inputs[None], hidden.transpose(0, 1).contiguous())
         state["hidden"] = hidden.transpose(0, 1)
-        return outputs[0]
+        return (
+            torch.cat([outputs[0], state["context"], summary], 1) if self.settings.shortcuts else outputs[0]
+        )
 
     def inputs(self, replies: Texts, noise: Noise) -> Tensor:
         return self.embedding(replies.shifted(self.end))
@@ -118,7 +131,7 @@ class AttentiveHred(FromScratch):
     @property
     def word_vectors(self) -> Tensor:
         """As the discriminator reads them. Detached, so the generator cannot win by changing what words mean."""
-        return self.embedding.get_parameter("0.weight").detach()
+        return self.embedding[0].weight.detach() * self.embedding[0].scale
 
     @abstractmethod
     def log_scores(self, features: Tensor, rows: Ragged) -> Tensor:

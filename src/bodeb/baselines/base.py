@@ -59,8 +59,9 @@ class Preset:
         return replace(self, shape=shape, flags=self.flags | flags)
 
     def revised(self, **flags: Any) -> "Preset":
-        before = BaselineSettings().model_dump() | self.flags
-        return replace(self, flags=self.flags | flags, superseded={key: before[key] for key in flags})
+        before = BaselineSettings().model_dump() | {"weight_decay": 0.0, "dropout": None} | self.flags
+        superseded = {key: before[key] for key in flags} | self.superseded
+        return replace(self, flags=self.flags | flags, superseded=superseded)
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,10 @@ class Baseline(nn.Module, ABC):
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...
+
+    @abstractmethod
+    def start_from_frequencies(self, shares: Tensor) -> None:
+        """Of each token in the corpus. Else the first updates make every layer encode them, and little else."""
 
     @abstractmethod
     def prepare(self, batch: Batch, noise: Noise) -> State:

@@ -25,6 +25,7 @@ from bodeb.support.errors import BodebError
 
 _FLAGS = {"learning_rate": 1e-4, "latent_kl_weight": 1.0}
 _LEAST_NEW_RATE = 1e-3
+_AXIS_SCALE = 0.3
 
 
 class Cvae(Variational):
@@ -33,7 +34,7 @@ class Cvae(Variational):
             Sizes(widths={"latent": 32, "gaussian": 128, "bag": 64}),
             _FLAGS | {"batch_replies": 8, "validation_tokens": 512},
             1.0,
-        ).revised(annealing=1.0),
+        ).revised(annealing=1.0, latent_kl_weight=0.2, shortcuts=True),
         "paper": Preset(
             Sizes(widths={"latent": 256, "gaussian": 512, "bag": 400}),
             _FLAGS | {"batch_replies": 16, "validate_every": 500},
@@ -53,7 +54,7 @@ class Cvae(Variational):
             )
         self.units, hidden, bag = (shape.widths[name] for name in ("latent", "gaussian", "bag"))
         self.prior, self.posterior = (GaussianNetwork(n * self.width, hidden, self.units) for n in (1, 2))
-        self.bag_of_words = nn.Sequential(
+        self.bag_of_words: Any = nn.Sequential(
             nn.Linear(self.width + self.units, bag), nn.ReLU(), nn.Linear(bag, vocabulary)
         )
         self.from_latent = self.projection()
@@ -62,6 +63,21 @@ class Cvae(Variational):
         """At a fine-tuning rate, a short run ends before the new layers have learned anything."""
         is_slow = self.settings.size == "small" and not parameter.startswith("network.")
         return max(1.0, _LEAST_NEW_RATE / rate) if is_slow else 1.0
+
+    @property
+    def word_vectors(self) -> Tensor:
+        return self.network.stock.get_input_embeddings().weight.detach()
+
+    @torch.no_grad()
+    def start_from_frequencies(self, shares: Tensor) -> None:
+        """The bag of words starts on the main axes of the word vectors, so that like words share what it learns."""
+        out, shares = self.bag_of_words[-1], shares.float()
+        centred = self.word_vectors - shares @ self.word_vectors
+        variances, axes = torch.linalg.eigh(centred.T @ (centred * shares[:, None]))
+        count = min(out.in_features // 2, self.width)
+        along = _AXIS_SCALE * centred @ (axes * variances.clamp(min=1e-12).rsqrt())[:, -count:]
+        out.weight[:, : 2 * count] = torch.cat([along, -along], 1)  # both ways, as its inputs are rectified
+        out.bias.copy_(shares.log())
 
     def projection(self) -> nn.Linear:
         """It starts small beside the embeddings, or the first draws would undo the pretraining."""
@@ -92,13 +108,21 @@ class Cvae(Variational):
             self.network(texts.ids, texts.lengths, texts.lasts)
         return nn.functional.layer_norm(read[0].reshape(len(texts), -1), (self.width,))
 
+    def pooled(self, texts: Texts) -> Tensor:
+        """Each row's mean word vector, less the corpus's. GPT-2's state at an end token hardly depends on the text."""
+        usual = self.bag_of_words[-1].bias.detach().softmax(0) @ self.word_vectors
+        return nn.functional.layer_norm(texts.means(self.word_vectors[texts.ids]) - usual, (self.width,))
+
     def offsets(self, z: Tensor, prior: DiagonalGaussian) -> Tensor:
         """What is added to the embeddings."""
         return self.from_latent(z)
 
     def prepare(self, batch: Batch, noise: Noise) -> State:
         prompts, replies = [joined(turns) for turns in contexts(batch.histories)], batch.replies.rows
-        context, reply = self.summaries(Texts([*prompts, *replies], self.device)).chunk(2)
+        if self.settings.shortcuts:
+            context, reply = self.summaries(Texts(prompts, self.device)), self.pooled(batch.replies)
+        else:
+            context, reply = self.summaries(Texts([*prompts, *replies], self.device)).chunk(2)
         # A reply's last token predicts nothing.
         inputs = Texts([prompt + own[:-1] for prompt, own in zip(prompts, replies, strict=True)], self.device)
         return {

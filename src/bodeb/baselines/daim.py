@@ -16,7 +16,7 @@ from bodeb.baselines.base import DISCRIMINATOR, GENERATOR, Losses, Preset, Reado
 from bodeb.baselines.batch import Batch, History, contexts
 from bodeb.baselines.noise import Noise
 from bodeb.baselines.ragged import Texts
-from bodeb.baselines.scratch import PAPER, SMALL, FromScratch
+from bodeb.baselines.scratch import PAPER, RECURRENT, SMALL, FromScratch
 from bodeb.baselines.vocabulary import END
 from bodeb.models.baseline_settings import BaselineSettings
 
@@ -41,6 +41,11 @@ class Convolutions(nn.Sequential):
         for layer in self:
             if isinstance(layer, nn.Conv1d | nn.Linear):
                 nn.init.kaiming_normal_(layer.weight)
+                # Alike at every place, so that the code starts as a bag of words.
+                by_place = layer.weight.data.view(
+                    len(layer.weight), -1, 5 if layer.weight.ndim == 3 else left
+                )
+                by_place.copy_(by_place[:, :, :1].clone())
                 nn.init.zeros_(layer.get_parameter("bias"))
 
     def forward(self, embedded: Tensor) -> Tensor:
@@ -62,20 +67,23 @@ class PairDiscriminator(nn.Module):
 class Generator(nn.Module):
     """`vectors` are the word vectors, which both generators share with their output layers."""
 
-    def __init__(self, shape: Sizes) -> None:
+    def __init__(self, shape: Sizes, shortcut: bool) -> None:
         super().__init__()
         embedding, code = shape.widths["embedding"], shape.widths["code"]
         self.encoder, self.mix = Convolutions(shape), nn.Linear(code + _NOISE_WIDTH, code)
         self.decoder = nn.LSTM(embedding + code, code)
-        self.out = nn.Sequential(nn.Dropout(shape.dropout), nn.Linear(code, embedding))
+        self.out = nn.Sequential(nn.Dropout(shape.dropout), nn.Linear(code * (1 + shortcut), embedding))
         self.bias = nn.Parameter(torch.zeros(shape.vocabulary))
-        self._length = shape.length
+        self._length, self._shortcut = shape.length, shortcut
 
     def begin(self, code: Tensor, noise: Noise) -> State:
+        if self._shortcut:  # else the quickest gain is to mute the encoder, whose first codes say nothing
+            code = nn.functional.layer_norm(code, code.shape[1:])
         mixed = self.mix(torch.cat([code, noise.uniform(len(code), _NOISE_WIDTH)], 1))
         return {"code": mixed, "hidden": mixed, "cell": torch.zeros_like(mixed)}
 
-    def _logits(self, outputs: Tensor, vectors: Tensor) -> Tensor:
+    def _logits(self, outputs: Tensor, codes: Tensor, vectors: Tensor) -> Tensor:
+        outputs = torch.cat([outputs, codes], 1) if self._shortcut else outputs
         return nn.functional.linear(self.out(outputs) * vectors.shape[1] ** -0.5, vectors, self.bias)
 
     def step(self, state: State, embedded: Tensor, vectors: Tensor) -> Tensor:
@@ -84,13 +92,14 @@ class Generator(nn.Module):
             inputs, before = torch.cat([embedded, state["code"]], 1), (state["hidden"], state["cell"])
             _, last = self.decoder(inputs[None].float(), [part[None].float() for part in before])
             state["hidden"], state["cell"] = (part[0] for part in last)
-            return self._logits(state["hidden"], vectors.float())
+            return self._logits(state["hidden"], state["code"].float(), vectors.float())
 
     def nll(self, state: State, texts: Texts, vectors: Tensor) -> Tensor:
         embedded = nn.functional.embedding(texts.shifted(END), vectors)
-        inputs = torch.cat([embedded, texts.repeated(state["code"])], 1)
+        codes = texts.repeated(state["code"])
+        inputs = torch.cat([embedded, codes], 1)
         outputs, _ = texts.through(self.decoder, inputs, (state["hidden"][None], state["cell"][None]))
-        return token_nll(self._logits(outputs, vectors), texts)
+        return token_nll(self._logits(outputs, codes, vectors), texts)
 
     def soft_reply(self, begun: State, vectors: Tensor) -> Tensor:
         """(rows, length, embedding): a greedy reply that has a gradient, and zeros after its end."""
@@ -130,7 +139,7 @@ class Daim(FromScratch):
         "small": Preset(
             Sizes(widths={"embedding": 64, "filters": 48, "code": 100}, length=29),
             SMALL | {"learning_rate": 4e-3, "pretraining": 0.9},
-        ),
+        ).revised(**RECURRENT),
         "paper": Preset(
             Sizes(widths={"embedding": 300, "filters": 300, "code": 100}, length=49),
             PAPER
@@ -142,7 +151,7 @@ class Daim(FromScratch):
     def __init__(self, shape: Sizes, settings: BaselineSettings) -> None:
         super().__init__(shape, settings)
         self.embedding = nn.Parameter(torch.randn(shape.vocabulary, shape.widths["embedding"]) * 0.1)
-        self.generators: Any = nn.ModuleList(Generator(shape) for _ in range(2))
+        self.generators: Any = nn.ModuleList(Generator(shape, settings.shortcuts) for _ in range(2))
         self.discriminator = nn.ModuleList(PairDiscriminator(shape) for _ in range(2))
 
     def output_biases(self) -> list[Tensor]:

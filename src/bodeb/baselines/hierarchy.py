@@ -9,10 +9,24 @@ from bodeb.baselines.base import Sizes
 from bodeb.baselines.batch import History
 from bodeb.baselines.ragged import Ragged, Texts
 
+_UPDATE_GATE_BIAS = 2.0
+
 
 def gru(inputs: int, width: int, shape: Sizes, bidirectional: bool = False) -> nn.GRU:
     between_layers = shape.dropout if shape.layers > 1 else 0.0
     return nn.GRU(inputs, width, shape.layers, dropout=between_layers, bidirectional=bidirectional)
+
+
+class Words(nn.Embedding):
+    """Word vectors whose entries start with a variance of 1. Shared ones are stored at an output layer's scale."""
+
+    def __init__(self, shape: Sizes, shared: bool) -> None:
+        super().__init__(shape.vocabulary, shape.widths["embedding"])
+        self.scale = self.embedding_dim**0.5 if shared else 1.0
+        self.weight.data /= self.scale
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input) * self.scale
 
 
 def reply_places(histories: list[History]) -> list[int]:
@@ -27,6 +41,10 @@ class Hierarchy(nn.Module):
         embedding, utterance, context = (shape.widths[name] for name in ("embedding", "utterance", "context"))
         self._directions = 1 + bidirectional
         self.utterance = gru(embedding, utterance, shape, bidirectional)
+        # At torch's start a GRU forgets half at each token, so a turn's last state holds little but its full stop.
+        for name, bias in self.utterance.named_parameters():
+            if name.startswith("bias_hh"):
+                nn.init.constant_(bias[utterance : 2 * utterance], _UPDATE_GATE_BIAS)
         self.bridge = nn.Sequential(nn.Linear(self._directions * utterance, context), nn.Tanh())
         self.context = gru(context, context, shape)
 

@@ -8,16 +8,16 @@ from torch import Tensor, nn
 
 from bodeb.baselines.base import Preset, Readout, Sizes, State, token_nll
 from bodeb.baselines.batch import History
-from bodeb.baselines.hierarchy import Hierarchy
+from bodeb.baselines.hierarchy import Hierarchy, Words
 from bodeb.baselines.noise import Noise
 from bodeb.baselines.ragged import Texts
-from bodeb.baselines.scratch import PAPER, SMALL, FromScratch
+from bodeb.baselines.scratch import PAPER, RECURRENT, SMALL, FromScratch
 from bodeb.models.baseline_settings import BaselineSettings
 
 PRESETS = {
     "small": Preset(
         Sizes(widths={"embedding": 96, "utterance": 96, "context": 128, "decoder": 128}), SMALL, 1.0
-    ),
+    ).revised(**RECURRENT),
     "paper": Preset(
         Sizes(widths={"embedding": 300, "utterance": 500, "context": 1000, "decoder": 500}),
         PAPER | {"vocabulary_size": 20000, "learning_rate": 2e-4, "batch_replies": 80},
@@ -33,7 +33,7 @@ class Hred(FromScratch):
         super().__init__(shape, settings)
         embedding, width = shape.widths["embedding"], shape.widths["decoder"]
         condition = shape.widths["context"] + shape.widths.get("latent", 0)
-        self.embedding = nn.Sequential(nn.Embedding(shape.vocabulary, embedding), nn.Dropout(shape.dropout))
+        self.embedding = nn.Sequential(Words(shape, settings.shortcuts), nn.Dropout(shape.dropout))
         self.hierarchy = Hierarchy(shape)
         self.initial = nn.Sequential(nn.Linear(condition, 2 * width), nn.Tanh())
         self.decoder = nn.LSTM(embedding + condition, width)
@@ -42,6 +42,8 @@ class Hred(FromScratch):
             nn.Dropout(shape.dropout),
             nn.Linear(embedding, shape.vocabulary),
         )
+        if settings.shortcuts:
+            self.head[-1].weight = self.embedding[0].weight
 
     def output_biases(self) -> list[Tensor]:
         return [self.head.get_parameter("2.bias")]

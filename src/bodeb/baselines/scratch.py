@@ -27,6 +27,8 @@ SMALL = {
     "batch_replies": 32,
     "validate_every": 200,
 }
+# Against overfitting, which otherwise sets in before a recurrent decoder has learned to use its context.
+RECURRENT = {"shortcuts": True, "weight_decay": 0.1, "batch_replies": 64, "learning_rate": 5e-3}
 PAPER = {"vocabulary_size": 50000, "context_limit": 512, "validate_every": 1000}
 
 
@@ -51,10 +53,9 @@ class FromScratch(Baseline):
         """Of every layer that predicts tokens."""
 
     @torch.no_grad()
-    def start_as_unigram_model(self, counts: Tensor) -> None:
-        """Else the first updates make every layer encode word frequencies, and saturate the context's encoder."""
+    def start_from_frequencies(self, shares: Tensor) -> None:
         for bias in self.output_biases():
-            bias.copy_(((counts + 1) / (counts + 1).sum()).log())
+            bias.copy_(shares.log())
 
     @abstractmethod
     def encode(self, histories: list[History], noise: Noise) -> State:

@@ -5,6 +5,7 @@ without its noise reaching the embedding. In eval mode every layer computes at t
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -86,6 +87,21 @@ class Posterior:
             eps = sigma if isinstance(gaussians.prior, Gaussian) else gaussians.eps(0)
             total += sum(gaussians.prior.kl(*block).sum().item() for block in in_blocks(offset, sigma, eps))
         return total
+
+    @contextmanager
+    def noise_on_logits(self, head: Layer) -> Iterator[list[Tensor]]:
+        """Collects, at each position, the deviation |sigma_v * h| that draws give the likeliest token's logit."""
+        found: list[Tensor] = []
+        if not (own := [g for g in self._gaussians if g.layer is head and g.kind == "weight"]):
+            yield found
+            return
+        sigma = self._offset_and_sigma(own[0])[1]
+
+        def collect(_: Layer, given: tuple[Tensor], logits: Tensor) -> None:
+            found.append((sigma[logits.argmax(-1)] * given[0]).norm(dim=-1).flatten())
+
+        with head.register_forward_hook(collect):
+            yield found
 
     def stored_scales(self) -> dict[str, Tensor]:
         """The contents of the side file (`bodeb.bayes.scales`)."""

@@ -19,6 +19,13 @@ from bodeb.support.errors import BodebError
 
 # A weight of exactly zero would give rho = -inf.
 SIGMA_FLOOR = 1e-8
+# Chosen on GPT-2's validation replies. At the paper's alpha this is 0.6 nats; with more, replies begin to loop.
+_NATS_PER_ALPHA = 12
+
+
+def widening(alpha: float, at_first: float, trained: float) -> float:
+    """What gives the logits back the noise, in nats, that training took. Never more than they began with."""
+    return max(1.0, round(min(_NATS_PER_ALPHA * alpha, at_first) / trained, 1))
 
 
 def relative_sigma(mean: Tensor, ratio: float) -> Tensor:

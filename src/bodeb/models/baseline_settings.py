@@ -18,6 +18,9 @@ class BaselineSettings(Settings):
     """The most tokens in that vocabulary: 4,000 if small, else the published number."""
     width: int | None = Field(None, ge=8, multiple_of=4)
     """For methods trained from scratch: the embedding's width. The preset's other widths follow in proportion."""
+    shortcuts: bool = False
+    """For little data, as in the small presets: a recurrent method's output layer reads the context and shares the
+    embedding, and a CVAE's posterior reads the reply's word vectors."""
     variant: Literal["m", "c"] = "m"
     """For `ua-cvae`: join the latent and its variance by a sum (m) or a convolution (c)."""
     pretraining: float | None = Field(None, ge=0, lt=1)

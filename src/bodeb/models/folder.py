@@ -83,6 +83,11 @@ class ModelCard(BaseModel):
     """What `bodeb calibrate` measured."""
 
     @property
+    def usual_noise(self) -> float:
+        """The multiple of its trained noise that a draw has, unless the caller gives one."""
+        return self.training.get("widening", 1.0)
+
+    @property
     def identity(self) -> str:
         """Tells one model from another without reading its weights. Its decoding and training time play no part."""
         return self.model_dump_json(

@@ -32,6 +32,7 @@ def _baseline(network: str, *takes: str) -> Method:
 
 
 _SCRATCH = ("vocabulary", "vocabulary_size", "width")
+_RECURRENT = (*_SCRATCH, "shortcuts")
 _LATENT = ("annealing", "latent_kl_weight", "importance_samples")
 
 SPREAD = "spread"
@@ -46,19 +47,19 @@ METHODS = {
         ("alpha", "schedule", "head_position", "eta", "mixture"),
         {"layers": ROLES, "kl_scaling": "tensor-mean", "schedule": "none"},
     ),
-    "cvae": _baseline("cvae.Cvae", *_LATENT),
-    "ua-cvae": _baseline("ua_cvae.UaCvae", *_LATENT, "variant"),
+    "cvae": _baseline("cvae.Cvae", *_LATENT, "shortcuts"),
+    "ua-cvae": _baseline("ua_cvae.UaCvae", *_LATENT, "shortcuts", "variant"),
     "transformer": _baseline("transformer.Transformer", *_SCRATCH),
     "gvt": _baseline("gvt.Gvt", *_SCRATCH, *_LATENT, "pretraining"),
     "svt": _baseline("svt.Svt", *_SCRATCH, *_LATENT, "pretraining"),
     "rl-transformer": _baseline("rl_transformer.RlTransformer", *_SCRATCH),
-    "hred": _baseline("hred.Hred", *_SCRATCH),
-    "vhred": _baseline("vhred.Vhred", *_SCRATCH, *_LATENT, "pretraining"),
-    "hredgan-u": _baseline("hredgan.HredGanU", *_SCRATCH, "pretraining"),
-    "hredgan-w": _baseline("hredgan.HredGanW", *_SCRATCH, "pretraining"),
-    "daim": _baseline("daim.Daim", *_SCRATCH, "pretraining"),
-    "aboots-u": _baseline("aboots.ABootsU", *_SCRATCH, "pretraining"),
-    "aboots-w": _baseline("aboots.ABootsW", *_SCRATCH, "pretraining"),
+    "hred": _baseline("hred.Hred", *_RECURRENT),
+    "vhred": _baseline("vhred.Vhred", *_RECURRENT, *_LATENT, "pretraining"),
+    "hredgan-u": _baseline("hredgan.HredGanU", *_RECURRENT, "pretraining"),
+    "hredgan-w": _baseline("hredgan.HredGanW", *_RECURRENT, "pretraining"),
+    "daim": _baseline("daim.Daim", *_RECURRENT, "pretraining"),
+    "aboots-u": _baseline("aboots.ABootsU", *_RECURRENT, "pretraining"),
+    "aboots-w": _baseline("aboots.ABootsW", *_RECURRENT, "pretraining"),
 }
 
 

@@ -69,7 +69,9 @@ def _dialled(usual: Sampling, share: float) -> Sampling:
     )
 
 
-def _varied(settings: DecodingSettings, calibration: Calibration, engine: Abilities) -> Sampling:
+def _varied(
+    settings: DecodingSettings, card: ModelCard, calibration: Calibration, engine: Abilities
+) -> Sampling:
     variety, temperature = settings.variety, settings.temperature
     if variety and temperature is not None:  # clients send it unasked
         variety = float(np.interp(temperature, (0, 0.7, 1, 2), (0, 0.9 * variety, variety, 1)))
@@ -79,7 +81,7 @@ def _varied(settings: DecodingSettings, calibration: Calibration, engine: Abilit
         usual = calibration.small_talk or replace(CONTRASTIVE, exact_quotes=True)
     given = {name: value for name, value in _given(settings).items() if name != "temperature"}
     if settings.independent or settings.fixed_draw is not None:
-        given.setdefault("noise", 1.0)
+        given.setdefault("noise", card.usual_noise)
     return replace(_dialled(usual, float(point) / USUAL_VARIETY), **given)
 
 
@@ -88,8 +90,9 @@ def choose_decoder(
 ) -> Decoder:
     name = "paper" if settings.paper else "plain" if settings.mean else default_name(card, calibration)
     if name == "varied":
-        return Decoder("varied", _varied(settings, calibration, engine))
-    sampling = Sampling(noise=float(not settings.mean), candidates=None) if engine.is_local else Sampling()
+        return Decoder("varied", _varied(settings, card, calibration, engine))
+    noise = 0.0 if settings.mean else card.usual_noise
+    sampling = Sampling(noise=noise, candidates=None) if engine.is_local else Sampling()
     if name == "paper":
         sampling = _adjusted(sampling, DecodingSettings(**card.decoding))
     sampling, share = _adjusted(sampling, settings), settings.variety / USUAL_VARIETY

@@ -37,7 +37,8 @@ class ClientSettings(Settings):
     frequency_penalty: float = Field(0.0, ge=-2, le=2)
     """Nats taken from a token for each time that the reply has used it."""
     noise: float | None = Field(None, ge=0, le=100)
-    """Add this multiple of the model's weight noise. `--paper` has 1, and the other decoders none."""
+    """Add this multiple of the model's weight noise. `--paper` has 1, or more where training shrank it, and the
+    other decoders none."""
     contrast: float = Field(0.0, ge=0, le=100)
     """Favour plausible tokens that the context makes likelier than they are without it."""
     phrase_penalty: float = Field(0.0, ge=0, le=100)

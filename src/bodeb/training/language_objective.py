@@ -100,13 +100,24 @@ class LanguageObjective(Objective):
 
     @torch.no_grad()
     def validate(self, sequences: list[Sequence], phase: str | None) -> Measures:
-        """The NLL a token at the posterior mean, with dropout off, and the KL in nats."""
+        """The NLL a token at the posterior mean, with dropout off; and the KL and the head's noise, in nats."""
         self.network.eval()
-        total = sum(self._nll_and_drift(one, [])[0].item() for one in self._passes(sequences))
+        posterior, head, summed = (
+            self._posterior,
+            self.network.stock.get_output_embeddings(),
+            self._hardware.summed,
+        )
+        with posterior.noise_on_logits(head) if posterior else nullcontext([]) as noises:
+            total = sum(self._nll_and_drift(one, [])[0].item() for one in self._passes(sequences))
         if self._hardware.shards:  # with no backward pass to follow, the root would stay gathered
             self._prepared.reshard()  # type: ignore[operator]
-        kl = {"kl": self._posterior.kl()} if self._posterior else {}
-        return {"nll": self._hardware.summed(total)[0] / scored_tokens(sequences), **kl}
+        measures = {"nll": summed(total)[0] / scored_tokens(sequences)}
+        if posterior:
+            measures["kl"] = posterior.kl()
+        if noises:
+            noise, positions = summed(torch.cat(noises).sum().item(), sum(map(len, noises)))
+            measures["head_noise"] = noise / positions
+        return measures
 
     def stored_weights(self, folder: Path, card: ModelCard) -> dict[str, Tensor]:
         if self._adapters:

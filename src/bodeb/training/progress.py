@@ -37,6 +37,11 @@ class Validation(BaseModel):
     perplexity: float
     kl: float | None = None
 
+    @property
+    def noise(self) -> float | None:
+        """On the logits, if the head is Gaussian."""
+        return (self.model_extra or {}).get("head_noise")
+
 
 def read_log(folder: Path) -> list[Validation]:
     """Empty if it is missing or damaged: the model still replies."""

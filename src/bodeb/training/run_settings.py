@@ -16,7 +16,8 @@ from bodeb.training.progress import PRETRAINING, Phase
 from bodeb.training.settings import TrainingSettings
 
 # Once a baseline has weights, these cannot change.
-_BUILT_IN = ("size", "width", "vocabulary", "vocabulary_size", "variant")
+_BUILT_IN = ("size", "width", "vocabulary", "vocabulary_size", "variant", "shortcuts")
+_NOT_STORED_AT_FIRST = {"shortcuts": False}
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,13 @@ class RunSettings:
 
     def as_begun(self, earlier: dict[str, Any]) -> "RunSettings":
         """With those of the superseded defaults that the `earlier` settings of this run hold."""
+        earlier = _NOT_STORED_AT_FIRST | earlier
         kept = {key: value for key, value in self.superseded.items() if earlier.get(key) == value}
-        group = "baseline" if self.baseline else "training"
-        return replace(self, **{group: getattr(self, group).model_copy(update=kept)})
+
+        def keeping(group: Any) -> Any:
+            return group and group.model_copy(update={key: kept[key] for key in kept.keys() & dict(group)})
+
+        return replace(self, training=keeping(self.training), baseline=keeping(self.baseline))
 
     def stored(self) -> dict[str, Any]:
         """Every setting that the method uses, as the checkpoint holds them."""
@@ -86,7 +91,7 @@ def resolve(
 
 
 def _inherited(card: ModelCard, base: str, given: dict[str, Any]) -> dict[str, Any]:
-    kept = {key: card.settings[key] for key in _BUILT_IN if key in card.settings}
+    kept = {key: value for key, value in (_NOT_STORED_AT_FIRST | card.settings).items() if key in _BUILT_IN}
     for key in (key for key in kept if given.get(key, kept[key]) != kept[key]):
         raise BodebError(
             f"{base}: its --{key.replace('_', '-')} is {kept[key]}, and cannot become {given[key]}. "

@@ -65,10 +65,11 @@ def objective_of(
         dropout = shape.dropout if settings.dropout is None else settings.dropout
         torch.manual_seed(derive_seed("initial weights", settings.seed))
         network = kind(shape.model_copy(update={"vocabulary": len(tokenizer), "dropout": dropout}), own)
-        network.start_as_unigram_model(torch.from_numpy(store.counts(len(tokenizer))))
     else:
         stock = _language_model(run, tokenizer, limit, store, hardware)
         network = kind(shape, own, stock, tokenizer.eos_token_id)
+    counts = torch.from_numpy(store.counts(network.shape.vocabulary)) + 1
+    network.start_from_frequencies(counts / counts.sum())
     if earlier:
         network.load_state_dict(earlier.state_dict())
     count = sum(parameter.numel() for parameter in network.parameters())

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from bodeb.baselines import class_of
+from bodeb.bayes.scales import widening
 from bodeb.bayes.settings import BayesSettings
 from bodeb.corpus import Corpus
 from bodeb.models.baseline_settings import BaselineSettings
@@ -129,6 +130,10 @@ def _train(
     if best.step != progress.step:
         checkpoint.restore(trainer, best.step, best=True)
     seen = seen.after_training_on(corpus)
+    record = {"steps": progress.step, "tokens": progress.tokens, "best": best.model_dump()}
+    at_first = progress.validations[0].noise
+    if run.bayes and settings.method != "moped" and at_first and best.noise:
+        record["widening"] = widening(run.bayes.alpha, at_first, best.noise)
     card = ModelCard(
         method=settings.method,
         base=public_name(settings.base),
@@ -140,7 +145,7 @@ def _train(
         corpus_fingerprint=corpus.fingerprint,
         seen=seen.digest,
         settings=run.published(),
-        training={"steps": progress.step, "tokens": progress.tokens, "best": best.model_dump()},
+        training=record,
         decoding=class_of(settings.method).decoding if run.baseline else {},
     )
     with installing(out, card) if hardware.is_main else nullcontext(out / STAGING) as staged:

@@ -53,7 +53,7 @@ def export_model(
             limit = pretrained.whole_window(stock.config)
             card = ModelCard(method="none", base=source, rendering=renderer.style, context_limit=limit)
         if draw is not None:
-            _apply_draw(stock, open_scales(Path(source), card, stock), card.noise_seed, draw)
+            _apply_draw(stock, open_scales(Path(source), card, stock), card, draw)
         tokenizer.chat_template = chat_template(tokenizer, renderer, card.system)
         others = renderer.end_tokens(renderer.token_texts(), stock.generation_config.eos_token_id)
         ends, window = (
@@ -95,10 +95,10 @@ def _is_bayesian(source: str, card: ModelCard | None) -> bool:
     return method.prior is not None
 
 
-def _apply_draw(stock: Any, scales: StoredScales, noise_seed: int, seed: int) -> None:
+def _apply_draw(stock: Any, scales: StoredScales, card: ModelCard, seed: int) -> None:
     draws = Draws(stock, scales)
-    draws.set_noise(noise_seed)
-    for name, drawn in draws.dense_parameters(draws.signs([seed])[0]).items():
+    draws.set_noise(card.noise_seed)
+    for name, drawn in draws.dense_parameters(draws.signs([seed], [card.usual_noise])[0]).items():
         layer, _, kind = name.rpartition(".")
         # A new parameter, not a copy into the old: a tied head's noise must not reach the embedding.
         setattr(stock.get_submodule(layer), kind, torch.nn.Parameter(drawn, requires_grad=False))

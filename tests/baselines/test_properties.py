@@ -105,7 +105,10 @@ def test_replies_follow_the_context_and_the_loss_rises_with_another(learned, met
 @pytest.mark.parametrize("method", ["finetune", "transformer", "hred"])
 def test_likelihood_alone_learns_the_shares_and_always_gives_the_commonest(learned, method):
     model = bodeb.load(learned(method))
-    found = [math.exp(model.score(ASKED["tea"], form.format("tea")).logprob) for form in FORMS]
+    contexts = [context_on("tea", random.Random(seed)) for seed in range(20)]  # their random words sway it
+    found = [
+        fmean(math.exp(model.score(each, form.format("tea")).logprob) for each in contexts) for form in FORMS
+    ]
     assert found == pytest.approx(SHARES["tea"], abs=0.1)
     assert set(drawn(learned(method))["tea"]) == {FORMS[0].format("tea")}
 
@@ -190,3 +193,17 @@ def test_overwriting_keeps_superseded_defaults_only_if_it_resumes(tmp_path, monk
         patch.setattr(Checkpoint, "save", save_and_stop)
         kl_weight_of_vhred(tmp_path, **SUPERSEDED)
     assert kl_weight_of_vhred(tmp_path, overwrite=True, **changed) == weight
+
+
+@pytest.mark.parametrize("method", ["hred", "hredgan-u", "daim"])
+def test_a_model_from_before_the_shortcuts_trains_on_without_them(tmp_path, method):
+    earlier = {"shortcuts": False, "weight_decay": 0, "batch_replies": 32}
+    folder = bodeb.train(CORPUS, tmp_path / "old", method=method, width=16, max_steps=4, **earlier)
+    card = json.loads((folder / "bodeb.json").read_text())
+    del card["settings"]["shortcuts"]
+    (folder / "bodeb.json").write_text(json.dumps(card))
+
+    further = bodeb.train(CORPUS, tmp_path / "further", method=method, base=str(folder), max_steps=2)
+    assert read_card(further).settings["shortcuts"] is False
+    longer = read_card(bodeb.train(CORPUS, folder, method=method, width=16, max_steps=6))
+    assert (longer.training["steps"], longer.settings | earlier) == (6, longer.settings)

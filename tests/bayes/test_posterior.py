@@ -12,6 +12,7 @@ from bodeb.bayes.placement import find_sites
 from bodeb.bayes.posterior import LearnedPosterior
 from bodeb.bayes.priors import make_prior
 from bodeb.bayes.reparameterize import draw_with_kl
+from bodeb.bayes.scales import widening
 from bodeb.bayes.settings import BayesSettings
 from bodeb.models.methods import METHODS, settings_for
 
@@ -186,3 +187,32 @@ def test_a_setting_that_the_method_ignores_is_refused():
         settings_for("finetune", BayesSettings(alpha=0.1))
     with pytest.raises(BodebError, match="Did you mean bodeb-"):
         settings_for("bodeb", None)
+
+
+@BOTH
+def test_the_measured_noise_is_the_spread_of_a_logit_under_draws(architecture):
+    stock = tiny.network(architecture).eval()
+    posterior, head = bayesian(stock, layers="head"), stock.get_output_embeddings()
+    with torch.no_grad():
+        with posterior.noise_on_logits(head) as found:
+            likeliest = stock(IDS).logits.argmax(2, keepdim=True)
+        head.train()
+        drawn = []
+        for seed in range(300):
+            posterior.set_draw(seed, 0)
+            drawn.append(stock(IDS).logits.gather(2, likeliest).flatten())
+    torch.testing.assert_close(found[0], torch.stack(drawn).std(0), rtol=0.2, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("alpha", "at_first", "trained", "factor"),
+    [
+        (0.05, 3.0, 0.3, 2),
+        (0.025, 1.5, 0.1, 3),
+        (0.05, 0.3, 0.2, 1.5),
+        (0.05, 3.0, 0.9, 1),
+        (0.05, 0.1, 0.2, 1),
+    ],
+)
+def test_widening_gives_back_lost_noise_and_adds_none(alpha, at_first, trained, factor):
+    assert widening(alpha, at_first, trained) == factor

@@ -13,10 +13,12 @@ import bodeb
 from bodeb.cli.main import main
 from bodeb.jobs.export.template import chat_template
 from bodeb.models.rendering import Conversation, Renderer
+from bodeb.studies.recipe import merged
 from bodeb.support.errors import BodebError
 
 CONTEXTS = [turns[: 1 + 2 * (at % 2)] for at, turns in enumerate(tiny.dialogues("test")[:6])]
 CONTEXTS = [[turn[:30] for turn in turns] for turns in CONTEXTS]
+WIDENED = {"training": {"widening": 3.0}}
 PERSONA = 'Say "{{ 1 }}" \\n `é` 🙂'
 
 
@@ -39,7 +41,7 @@ def plain_replies(folder):
 def edited(folder, copy, **changes):
     shutil.copytree(folder, copy)
     card = json.loads((copy / "bodeb.json").read_text())
-    (copy / "bodeb.json").write_text(json.dumps(card | changes))
+    (copy / "bodeb.json").write_text(json.dumps(merged(card, changes)))
     return copy
 
 
@@ -48,6 +50,7 @@ def edited(folder, copy, **changes):
     [
         ("gpt2", {}),
         ("gpt2", {"rendering": "tabs"}),
+        ("gpt2", WIDENED),
         ("llama", {"system": PERSONA}),
     ],
 )
@@ -139,3 +142,15 @@ def test_peft_adds_the_adapter_to_the_base(base, sample, tmp_path, architecture)
     assert (after - before).abs().max() > 0.01
     with pytest.raises(bodeb.BodebError, match="--lora-rank"):
         bodeb.export(base(architecture), tmp_path / "none", format="adapter")
+
+
+def test_a_draw_is_widened_unless_the_noise_is_given(trained, tmp_path):
+    as_trained = bodeb.load(trained("gpt2"))
+    widened = bodeb.load(edited(trained("gpt2"), tmp_path / "model", **WIDENED))
+
+    def replies(model, **given):
+        return model.replies(CONTEXTS, paper=True, max_new_tokens=12, **given)
+
+    assert (
+        replies(widened) == replies(as_trained, noise=3) != replies(as_trained) == replies(widened, noise=1)
+    )

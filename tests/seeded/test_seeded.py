@@ -13,6 +13,7 @@ import pytest
 import tiny
 
 import bodeb
+from bodeb.models.methods import METHODS
 
 RECORDED = Path(__file__).with_name("recorded.json")
 # Another processor rounds otherwise, and Adam's first steps enlarge that.
@@ -48,6 +49,10 @@ RUNS = {
         for regime in ("chunks", "padded")
     },
 }
+for run in RUNS.values():  # the defaults with which they were recorded
+    if "shortcuts" in METHODS[run.get("method", "bodeb-m")].takes:
+        run["shortcuts"] = False
+        run |= {"latent_kl_weight": 1} if "base" in run else {"weight_decay": 0}
 
 # A chat template, a sliding window, and one that cannot be packed.
 ARCHITECTURES = ["gpt2", "llama", "mistral", "opt"]
@@ -100,12 +105,13 @@ def test_a_run_gives_the_recorded_losses_and_replies(run, base, tmp_path):
     bodeb.train(corpus, tmp_path, seed=1, dropout=0.1, device="cpu", **settings)
 
     log = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
-    ignored = ("minutes", "phase", "perplexity", "context_gain")
+    ignored = ("minutes", "phase", "perplexity", "context_gain", "head_noise")
     losses = [{k: v for k, v in row.items() if k not in ignored and v is not None} for row in log]
     assert_numbers_hold(f"{run}: losses", losses)
     model = bodeb.load(tmp_path, device="cpu")
     default = FIRST_DEFAULT if settings.get("method", "bodeb-m").startswith("bodeb") else {"paper": True}
-    replies = [model.replies(CONTEXTS, **SHORT, **own) for own in (default, {"paper": True}, SAMPLED)]
+    as_trained = [own | {"noise": 1} for own in ({"paper": True}, SAMPLED)]
+    replies = [model.replies(CONTEXTS, **SHORT, **own) for own in (default, *as_trained)]
     assert replies == recorded(f"{run}: replies", replies)
 
 

@@ -97,7 +97,7 @@ def test_every_bundled_system_decodes_as_its_paper_does(sample, scale):
 
 
 def test_at_cpu_scale_the_systems_that_a_claim_compares_get_one_schedule(sample):
-    """But for the Transformers from scratch, which would learn nothing on a fine-tuning schedule."""
+    """But for claims across architectures, where each has a schedule that suits it."""
     flags = ("max_steps", "batch_tokens", "batch_replies", "epochs")
     budgets = [
         {
@@ -108,7 +108,7 @@ def test_at_cpu_scale_the_systems_that_a_claim_compares_get_one_schedule(sample)
         for plan in plans("cpu", sample)
         for cells in plan.cells.values()
         for name, claim in plan.recipe.claims.items()
-        if name != "pretrained"
+        if name not in ("pretrained", "beats-recurrent")
         for check in claim.checks
     ]
     assert {len(each) for each in budgets if each} == {1}

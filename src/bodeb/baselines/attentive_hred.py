@@ -59,7 +59,7 @@ class AttentiveHred(FromScratch):
         embedding, _, context, attention, width, _ = (shape.widths[name] for name in _PARTS)
         words = Words(shape, settings.shortcuts)
         self.embedding: Any = nn.Sequential(words, nn.Dropout(shape.dropout))
-        self.hierarchy = Hierarchy(shape, bidirectional=True)
+        self.hierarchy = Hierarchy(shape, bidirectional=True, remembers=settings.shortcuts)
         self.last_turn = gru(embedding, attention, shape, bidirectional=True)
         self.key, self.query = nn.Linear(2 * attention, attention), nn.Linear(width, attention, bias=False)
         self.match = nn.Linear(attention, 1, bias=False)
@@ -67,12 +67,8 @@ class AttentiveHred(FromScratch):
         self.decoder = gru(embedding + noise_width + context + 2 * attention, width, shape)
         self.head: Any = nn.Sequential(nn.Dropout(shape.dropout))
         if settings.shortcuts:
-            self.head.extend(
-                [
-                    nn.Linear(width + context + 2 * attention, embedding),
-                    nn.Linear(embedding, shape.vocabulary),
-                ]
-            )
+            self.head.append(nn.Linear(width + context + 2 * attention, embedding))
+            self.head.append(nn.Linear(embedding, shape.vocabulary))
             self.head[-1].weight = words.weight
         else:
             self.head.append(nn.Linear(width, shape.vocabulary))
@@ -102,9 +98,8 @@ class AttentiveHred(FromScratch):
         inputs = torch.cat([inputs, state["context"], summary], 1)
         outputs, hidden = self.decoder(inputs[None], hidden.transpose(0, 1).contiguous())
         state["hidden"] = hidden.transpose(0, 1)
-        return (
-            torch.cat([outputs[0], state["context"], summary], 1) if self.settings.shortcuts else outputs[0]
-        )
+        beside = [state["context"], summary] if self.settings.shortcuts else []
+        return torch.cat([outputs[0], *beside], 1)
 
     def inputs(self, replies: Texts, noise: Noise) -> Tensor:
         return self.embedding(replies.shifted(self.end))

@@ -71,6 +71,8 @@ class Cvae(Variational):
     @torch.no_grad()
     def start_from_frequencies(self, shares: Tensor) -> None:
         """The bag of words starts on the main axes of the word vectors, so that like words share what it learns."""
+        if not self.settings.shortcuts:
+            return
         out, shares = self.bag_of_words[-1], shares.float()
         centred = self.word_vectors - shares @ self.word_vectors
         variances, axes = torch.linalg.eigh(centred.T @ (centred * shares[:, None]))

@@ -41,12 +41,14 @@ class Convolutions(nn.Sequential):
         for layer in self:
             if isinstance(layer, nn.Conv1d | nn.Linear):
                 nn.init.kaiming_normal_(layer.weight)
-                # Alike at every place, so that the code starts as a bag of words.
-                by_place = layer.weight.data.view(
-                    len(layer.weight), -1, 5 if layer.weight.ndim == 3 else left
-                )
-                by_place.copy_(by_place[:, :, :1].clone())
                 nn.init.zeros_(layer.get_parameter("bias"))
+
+    @torch.no_grad()
+    def start_as_bag_of_words(self) -> None:
+        """Each layer's weights become alike at every place that it reads."""
+        first, second, last = (self.get_parameter(f"{at}.weight") for at in (0, 2, 5))
+        for by_place in (first, second, last.view(len(last), len(second), -1)):
+            by_place.copy_(by_place[:, :, :1].clone())
 
     def forward(self, embedded: Tensor) -> Tensor:
         return super().forward(embedded.mT)
@@ -153,6 +155,9 @@ class Daim(FromScratch):
         self.embedding = nn.Parameter(torch.randn(shape.vocabulary, shape.widths["embedding"]) * 0.1)
         self.generators: Any = nn.ModuleList(Generator(shape, settings.shortcuts) for _ in range(2))
         self.discriminator = nn.ModuleList(PairDiscriminator(shape) for _ in range(2))
+        for module in self.modules() if settings.shortcuts else ():
+            if isinstance(module, Convolutions):
+                module.start_as_bag_of_words()
 
     def output_biases(self) -> list[Tensor]:
         return [generator.bias for generator in self.generators]

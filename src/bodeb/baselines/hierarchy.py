@@ -36,14 +36,14 @@ def reply_places(histories: list[History]) -> list[int]:
 
 
 class Hierarchy(nn.Module):
-    def __init__(self, shape: Sizes, bidirectional: bool = False) -> None:
+    def __init__(self, shape: Sizes, bidirectional: bool = False, remembers: bool = False) -> None:
         super().__init__()
         embedding, utterance, context = (shape.widths[name] for name in ("embedding", "utterance", "context"))
         self._directions = 1 + bidirectional
         self.utterance = gru(embedding, utterance, shape, bidirectional)
         # At torch's start a GRU forgets half at each token, so a turn's last state holds little but its full stop.
         for name, bias in self.utterance.named_parameters():
-            if name.startswith("bias_hh"):
+            if remembers and name.startswith("bias_hh"):
                 nn.init.constant_(bias[utterance : 2 * utterance], _UPDATE_GATE_BIAS)
         self.bridge = nn.Sequential(nn.Linear(self._directions * utterance, context), nn.Tanh())
         self.context = gru(context, context, shape)

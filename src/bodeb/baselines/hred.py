@@ -34,7 +34,7 @@ class Hred(FromScratch):
         embedding, width = shape.widths["embedding"], shape.widths["decoder"]
         condition = shape.widths["context"] + shape.widths.get("latent", 0)
         self.embedding = nn.Sequential(Words(shape, settings.shortcuts), nn.Dropout(shape.dropout))
-        self.hierarchy = Hierarchy(shape)
+        self.hierarchy = Hierarchy(shape, remembers=settings.shortcuts)
         self.initial = nn.Sequential(nn.Linear(condition, 2 * width), nn.Tanh())
         self.decoder = nn.LSTM(embedding + condition, width)
         self.head = nn.Sequential(

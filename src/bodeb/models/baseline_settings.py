@@ -19,8 +19,8 @@ class BaselineSettings(Settings):
     width: int | None = Field(None, ge=8, multiple_of=4)
     """For methods trained from scratch: the embedding's width. The preset's other widths follow in proportion."""
     shortcuts: bool = False
-    """For little data, as in the small presets: a recurrent method's output layer reads the context and shares the
-    embedding, and a CVAE's posterior reads the reply's word vectors."""
+    """For little data, as in the small presets: a recurrent method's encoder starts as a bag of words, and its output
+    layer reads the context and shares the embedding. A CVAE's posterior and bag of words use the word vectors."""
     variant: Literal["m", "c"] = "m"
     """For `ua-cvae`: join the latent and its variance by a sum (m) or a convolution (c)."""
     pretraining: float | None = Field(None, ge=0, lt=1)

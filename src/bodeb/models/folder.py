@@ -59,6 +59,7 @@ class _Training(BaseModel, strict=True):
 
     steps: float
     best: _Best
+    widening: float = Field(1, gt=0, le=100)
 
 
 class ModelCard(BaseModel):

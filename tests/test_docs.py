@@ -38,7 +38,7 @@ TAKE_A_MODEL = ("generate", "chat", "calibrate", "convert", "export", "load")
 TAKE_REPLIES = ("evaluate", "compare")
 # Servers, several processes, and what no stand-in makes small. These are parsed and not run.
 ONLY_PARSED = re.compile(
-    r"bodeb (serve|rate|demo)\b|-m bodeb|--scratch|--size paper|--scale (cpu|subset|paper)|cuda"
+    r"bodeb (serve|rate|demo)\b|-m bodeb|--scratch|--size paper|--scale (cpu|subset|whole|paper)|cuda"
     r"|https?://|\.gguf\b"
 )
 NEEDS_A_SERVER = re.compile(r"https?://|\.gguf\b")

@@ -1,7 +1,7 @@
 """A causal language model's objective: the NLL of a token and, with Gaussian weights, the KL of equation 3."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -102,12 +102,10 @@ class LanguageObjective(Objective):
     def validate(self, sequences: list[Sequence], phase: str | None) -> Measures:
         """The NLL a token at the posterior mean, with dropout off; and the KL and the head's noise, in nats."""
         self.network.eval()
-        posterior, head, summed = (
-            self._posterior,
-            self.network.stock.get_output_embeddings(),
-            self._hardware.summed,
-        )
-        with posterior.noise_on_logits(head) if posterior else nullcontext([]) as noises:
+        posterior, summed = self._posterior, self._hardware.summed
+        head = self.network.stock.get_output_embeddings()
+        with ExitStack() as hooks:
+            noises = hooks.enter_context(posterior.noise_on_logits(head)) if posterior else []
             total = sum(self._nll_and_drift(one, [])[0].item() for one in self._passes(sequences))
         if self._hardware.shards:  # with no backward pass to follow, the root would stay gathered
             self._prepared.reshard()  # type: ignore[operator]

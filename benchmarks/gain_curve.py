@@ -30,7 +30,7 @@ ROOT = Path(__file__).parents[1]
 RESULTS, FIGURE = ROOT / "results" / "gain_curve.json", ROOT / "docs" / "images" / "gain.png"
 METRICS = {"dist2": "Dist-2, less fine-tuning's", "ue": "UE, less fine-tuning's"}
 PAPERS_GAINS = {"dist2": 0.070, "ue": 0.058}
-UPDATES = (25, 50, 100, 400, 1200)
+UPDATES = (25, 50, 100, 300, 800)
 SYSTEMS = {"finetune": "gpt2", "bodeb-m": "gpt2-bodeb-m"}
 
 

@@ -34,7 +34,7 @@ class Cvae(Variational):
             Sizes(widths={"latent": 32, "gaussian": 128, "bag": 64}),
             _FLAGS | {"batch_replies": 8, "validation_tokens": 512},
             1.0,
-        ).revised(annealing=1.0, latent_kl_weight=0.2, shortcuts=True),
+        ).revised(annealing=1.0, latent_kl_weight=0.08, shortcuts=True),
         "paper": Preset(
             Sizes(widths={"latent": 256, "gaussian": 512, "bag": 400}),
             _FLAGS | {"batch_replies": 16, "validate_every": 500},

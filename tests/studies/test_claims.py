@@ -43,7 +43,7 @@ def judged(tables, *, published=None, unlevel=(), one_model=False, **check):
     cells = {row: [SimpleNamespace(origin=one_model or row, latest={}.get)] for row in rows}
     plan = SimpleNamespace(
         recipe=SimpleNamespace(untestable=None, needs_plateau=True, published={"chats": published or {}}),
-        rows={},
+        rows={row: SimpleNamespace(name=row, system=row) for row in rows},
         cells={each.corpus: cells for each in tables},
     )
     check = {"metrics": ["length"], "system": "a", "relation": "above", "than": ["b"], **check}
@@ -79,6 +79,10 @@ def test_separately_trained_models_need_their_plateau(longer):
     assert (verdict.verdict, verdict.reason) == ("not testable", "Not at a validation plateau: b.")
     assert verdict.findings[0].difference > 0
     assert judged([longer], unlevel=["same"]).verdict == "reproduced"
+    both = {"than": ["b", "same"], "relation": "below"}
+    assert judged([longer], unlevel=["same"], **both).verdict == "not reproduced"
+    assert judged([longer], unlevel=["a"], **both).verdict == "not testable"
+    assert judged([longer], unlevel=["b", "same"], **both).verdict == "not testable"
     shared = judged([longer], unlevel=["a", "b"], one_model=True)
     assert (shared.verdict, len(shared.caveats)) == ("reproduced", 1)
 

@@ -20,6 +20,7 @@ from bodeb.models.baseline_settings import BaselineSettings
 DISCRIMINATOR_GATE, GENERATOR_GATE = 0.99, 0.75
 # Training's noise has a variance of 1.
 DECODING_VARIANCE = 7.0
+_ADVERSARIAL_RATE = 0.1
 
 
 class HredGan(AttentiveHred):
@@ -58,6 +59,11 @@ class HredGan(AttentiveHred):
         if accuracy < DISCRIMINATOR_GATE:
             losses[DISCRIMINATOR] = -batch.per_reply(replies.means(logsigmoid(real) + logsigmoid(-fake)))
         return Losses(losses, {"nll": nll, "discriminator_accuracy": batch.per_token(right)})
+
+    def rate_of(self, parameter: str, rate: float) -> float:
+        """At the full rate, a small generator wins by using rare words and never ending, and its replies loop."""
+        is_slowed = self.settings.shortcuts and not (self.pretraining or parameter.startswith(DISCRIMINATOR))
+        return _ADVERSARIAL_RATE if is_slowed else 1.0
 
     def _decoding_noise(self, rows: int, noise: Noise) -> Tensor:
         return noise.normal(rows, self._noise_width) * DECODING_VARIANCE**0.5

@@ -36,7 +36,7 @@ def study(
     out
         The folder for the work and the results. Recipes and processes that share it share their work.
     scale
-        Which of the recipe's scales to run. The bundled ones have `paper`, `cpu` and `smoke`.
+        Which of the recipe's scales to run. The bundled ones have `paper`, `whole`, `cpu` and `smoke`.
     corpus
         NAME=PATH: a local corpus in place of the recipe's. May be repeated.
     model

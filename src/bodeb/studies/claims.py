@@ -16,6 +16,7 @@ from bodeb.studies.recipe import Check, Claim
 from bodeb.studies.rows import rows_named
 
 Outcome = Literal["holds", "fails", "no difference found", "inconclusive", "not measured"]
+_AGAINST: tuple[Outcome, ...] = ("fails", "no difference found")
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def verdict_on(
     found = ClaimVerdict(name, claim.says, table, "not testable", "", findings)
     if obstacle:
         return replace(found, reason=obstacle)
-    if against := counts["fails"] + counts["no difference found"]:
+    if against := sum(counts[outcome] for outcome in _AGAINST):
         reason = f"Comparisons that did not show it: {against} of {len(deciding)}."
         return replace(found, verdict="not reproduced", reason=reason)
     if missing:
@@ -109,7 +110,14 @@ class ClaimJudge:
         for tables in groups:
             findings = [each for check in claim.checks for each in self._findings(check, tables)]
             short, shared_short, converted = self._standing(claim, tables)
-            obstacle = stated or (f"Not at a validation plateau: {', '.join(short)}." if short else None)
+            # A failure between two level models stands, whatever more training would do for the others.
+            level = [
+                each
+                for each in findings
+                if each.than in self._plan.rows and {each.system, each.than}.isdisjoint(short)
+            ]
+            waits = short and not any(each.decides and each.outcome in _AGAINST for each in level)
+            obstacle = stated or (f"Not at a validation plateau: {', '.join(short)}." if waits else None)
             verdict = verdict_on(name, claim, " less ".join(each.name for each in tables), findings, obstacle)
             caveats = {
                 "The rows share one model, which is not known to be at its plateau.": shared_short,

@@ -115,7 +115,7 @@ def test_at_a_fixed_z_the_priors_variance_reaches_only_the_ua_cvae(build, batch,
 @pytest.mark.parametrize(
     ("method", "weight", "divisor"),
     [
-        ("cvae", 0.2 * 0.5, 6),
+        ("cvae", 0.08 * 0.5, 6),
         ("gvt", 0.05 * (1 + math.tanh(6 * 3000 / 12000 - 3)), 2),
         ("svt", 0.6 * (1 + math.tanh(6 * 3000 / 12000 - 3)), 6),
         ("vhred", 0.3 * 0.5, 6),

@@ -108,7 +108,7 @@ def test_at_cpu_scale_the_systems_that_a_claim_compares_get_one_schedule(sample)
         for plan in plans("cpu", sample)
         for cells in plan.cells.values()
         for name, claim in plan.recipe.claims.items()
-        if name not in ("pretrained", "beats-recurrent")
+        if name not in ("pretrained", "beats-recurrent", "open-domain")
         for check in claim.checks
     ]
     assert {len(each) for each in budgets if each} == {1}

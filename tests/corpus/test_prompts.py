@@ -41,7 +41,7 @@ def chat(*said):
     ("name", "content"),
     [
         ("p.txt", f"{A}\r\n\r\n {B}\r\n{A}"),
-        ("p.txt.gz", gzip.compress(f"{A}\n{B}\n{A}\n".encode())),
+        ("p.txt.gz", gzip.compress(f"{A}\n{B}\n{A}\n".encode(), mtime=0)),
         ("p.csv", f'prompt\n"{A}"\n{B}\n{A}\n'),
         ("p.tsv", f"Question\n{A}\n{B}\n{A}\n"),
         ("p.jsonl", lines({"prompt": A}, {"instruction": B}, {"text": A})),

@@ -24,7 +24,7 @@ from bodeb.training.tokens import tokenise
 
 
 def validated(folder: Path, corpus: Corpus, *, with_context_gain: bool = False) -> dict[str, float]:
-    """A language model's measures, as training takes them, on about a hundred replies."""
+    """A language model's measures, as training takes them, on as many tokens as its recipe asked for."""
     card, tokenizer = read_card(folder), load_tokenizer(str(folder))
     settings = TrainingSettings(method=card.method)
     bayes = settings_for(card.method, BayesSettings())
@@ -32,11 +32,12 @@ def validated(folder: Path, corpus: Corpus, *, with_context_gain: bool = False) 
         load_network(str(folder), torch.float32), settings, bayes, Hardware(settings)
     )
     objective.module.load_state_dict(objective.stored_weights(folder, card))
-    store = tokenise(corpus, "validation", Renderer.of(tokenizer, card), card.context_limit, None)
-    sample = validation_sample(store, 2048)
+    renderer = Renderer.of(tokenizer, card)
+    store = tokenise(corpus, "validation", renderer, card.context_limit, None)
+    sample = validation_sample(store, card.settings.get("validation_tokens", 2048) or 32768)
     measures = objective.validate(sample, None)
     if with_context_gain:
-        misled = with_other_contexts(sample, tokenizer.eos_token_id)
+        misled = with_other_contexts(sample, renderer.separators)
         lost = objective.validate(misled, None)["nll"] - measures["nll"]
         measures["context_gain"] = lost * scored_tokens(sample) / len(misled)
     return measures
@@ -48,7 +49,7 @@ def measures_of(folder: Path, corpus: Corpus) -> list[str]:
     kept = card.training["best"]
     before = [line.nll for line in log if line.phase != "adversarial"]
     nll = before[-1] if kept["phase"] == "adversarial" else kept["nll"]
-    if not METHODS[card.method].baseline and card.rendering == "eos":
+    if not METHODS[card.method].baseline:
         kept = validated(folder, corpus, with_context_gain=True)
     return [
         f"{log[0].perplexity:.0f} → {math.exp(nll):.1f}",

@@ -23,9 +23,9 @@ _ACTIVE_UNIT = 0.01
 _COLLAPSED_KL, _UNUSED_CONTEXT = 0.1, 0.1
 
 
-def with_other_contexts(sequences: list[Sequence], end: int) -> list[Sequence]:
+def with_other_contexts(sequences: list[Sequence], ends: set[int]) -> list[Sequence]:
     """Each reply after the context of the reply half the sample away, and no longer than the longest was."""
-    singles = [one for whole in sequences for one in single_replies(whole, {end})]
+    singles = [one for whole in sequences for one in single_replies(whole, ends)]
     longest, half, swapped = max(len(one.ids) for one in singles), len(singles) // 2, []
     for own, other in zip(singles, singles[half:] + singles[:half], strict=True):
         reply = own.ids[own.scored]
@@ -89,7 +89,7 @@ class BaselineObjective(Objective):
         nll = torch.cat([one.nll for one in bounds])
         measures = {"nll": passes[0].per_token(nll).item()}
         if len(sequences) > 1:  # else there is no other dialogue to take contexts from
-            misled = self._bounds(self.passes(with_other_contexts(sequences, network.end)))
+            misled = self._bounds(self.passes(with_other_contexts(sequences, {network.end})))
             measures["context_gain"] = (torch.cat([one.nll for one in misled]).mean() - nll.mean()).item()
         if kls := [one.kl for one in bounds if one.kl is not None]:
             shifts = torch.cat([one.shifts for one in bounds if one.shifts is not None])

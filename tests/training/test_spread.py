@@ -4,27 +4,35 @@ import json
 import math
 from collections import Counter
 from itertools import islice
+from typing import ClassVar
 
 import numpy as np
 import pytest
 import tiny
 import torch
+from scipy.special import log_softmax
 from stand_in import StandIn
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import bodeb
+from bodeb.engines.protocol import Abilities, Draft, Generated, Token
 from bodeb.jobs.spread import sets
+from bodeb.jobs.spread.likeliest import likeliest_answers
 from bodeb.models.network import Network
+from bodeb.replying.model import replier_of
+from bodeb.replying.settings import DecodingSettings
 from bodeb.support.errors import BodebError
+from bodeb.training.adapters import Adapters
 from bodeb.training.batches import OPENING, SET_SIZE, by_sets
+from bodeb.training.hardware import Hardware
+from bodeb.training.settings import TrainingSettings
+from bodeb.training.spread_objective import COLDEST, WIDE_FORK, SpreadObjective
+from bodeb.training.thermostat import fit_thermostat
 from bodeb.training.tokens import Sequence
 from bodeb.variety.kinds import kind_of
 
 DRINKS = ["tea", "milk", "coffee", "water"]
-PROMPTS = {
-    "many": ["Name a beverage.", "Name a drink."],
-    "open": [],
-    "one": ["What is two and two?", "What is the capital of France?"],
-}
+PROMPTS = {"many": ["Name a beverage.", "Name a drink."], "open": []}
 
 
 def drinks(body):
@@ -76,35 +84,106 @@ def test_an_update_holds_whole_sets_that_weigh_alike_and_no_ending_of_a_long_rep
     }
 
 
-def test_the_weights_learn_even_shares_and_an_export_samples_them(teacher, tmp_path):
+def test_a_nearly_greedy_sampler_gives_every_taught_answer(teacher, tmp_path):
     stock, base = tiny.network("llama"), str(tmp_path / "base")
     stock.model.norm.weight.data *= 4  # adapters leave the head as it is, so it must be able to be sure
     stock.save_pretrained(base)
     tiny.tokenizer(tiny.TEMPLATE).save_pretrained(base)
     out, prompts = tmp_path / "taught", tmp_path / "prompts.txt"
     prompts.write_text("Name a thing to drink.\n")
-    own = bodeb.load(base).reply(PROMPTS["one"][0], mean=True, max_new_tokens=30)
-    settings = {"method": "spread", "base": base, "teacher": teacher.url, "learning_rate": 0.01}
-    settings |= {"max_steps": 120, "validate_every": 120}
+    settings = {"method": "spread", "base": base, "teacher": teacher.url, "learning_rate": 0.004}
+    settings |= {"max_steps": 200, "validate_every": 200, "rehearsal": 0}
     bodeb.train(prompts, out, **settings)
-
-    model = bodeb.load(out)
-    for prompt in ("Name a drink.", "Name a thing to drink."):
-        shares = [math.exp(model.score(prompt, name).logprob) for name in DRINKS]
-        assert shares == pytest.approx([0.25] * 4, abs=0.1)
-    answers = (tmp_path / "taught.account" / "answers.jsonl").read_text().splitlines()
-    assert json.loads(answers[0])["response"] == own
-    assert not any("France" in json.dumps(body) for body in teacher.bodies)
     assert "127.0.0.1" not in (out / "bodeb.json").read_text()
+
+    exported = bodeb.export(out, tmp_path / "plain")
+    plain, tokenizer = AutoModelForCausalLM.from_pretrained(exported), AutoTokenizer.from_pretrained(exported)
+    assert plain.generation_config.min_p > 0.5
+    for prompt, form in (("Name a drink.", sets.FRAME), ("Name a thing to drink.", "{}")):
+        asked = tokenizer.apply_chat_template(
+            [{"role": "user", "content": prompt}], add_generation_prompt=True, return_tensors="pt"
+        )
+        torch.manual_seed(0)
+        written = plain.generate(**asked, max_new_tokens=20, num_return_sequences=64)
+        replies = tokenizer.batch_decode(written[:, asked["input_ids"].shape[1] :], skip_special_tokens=True)
+        assert set(replies) == set(map(form.format, DRINKS))
 
     asked, weights = len(teacher.bodies), (out / "model.safetensors").stat().st_mtime_ns
     bodeb.train(prompts, out, **settings)
     assert not any("drink" in json.dumps(body) for body in teacher.bodies[asked:])
     assert (out / "model.safetensors").stat().st_mtime_ns == weights
 
-    config = json.loads((bodeb.export(out, tmp_path / "plain") / "generation_config.json").read_text())
-    assert config["do_sample"]
-    assert 0 < config["min_p"] < 1
+    with pytest.raises(BodebError, match="an adapter cannot hold"):
+        bodeb.export(out, tmp_path / "adapter", format="adapter")
+    assert json.loads(
+        (bodeb.export(out, tmp_path / "wide", variety=1) / "generation_config.json").read_text()
+    )["top_k"]
+    replier = replier_of(bodeb.load(out))
+    for flags in ({}, {"mean": True, "temperature": 0.7}):
+        assert replier.decoder(DecodingSettings(**flags)).sampling.top_k == plain.generation_config.top_k > 1
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_the_thermostat_divides_every_logit_alike(architecture):
+    network, ids = Network(tiny.network(architecture)), torch.arange(3, 12)
+    Adapters(network.stock, 4)
+    fit_thermostat(network)
+    with torch.no_grad():
+        at_rest = network(ids, [len(ids)], torch.arange(len(ids)))
+        network.stock.model.layers[-1].mlp.down_proj.lora_A["default"].weight[0].normal_(std=0.1)
+        turned_up = network(ids, [len(ids)], torch.arange(len(ids)))
+    temperatures = at_rest.norm(dim=1, keepdim=True) / turned_up.norm(dim=1, keepdim=True)
+    assert temperatures.max() > 5
+    torch.testing.assert_close(turned_up * temperatures, at_rest, atol=1e-3, rtol=1e-3)
+
+
+def test_only_a_fork_is_scored_coldly():
+    stock, ways = tiny.network("llama"), range(10, 10 + WIDE_FORK)
+    settings = TrainingSettings(method="spread").filled()
+    objective = SpreadObjective(stock, settings, None, Hardware(settings))
+    sequences = [Sequence(np.array([5, 6, way, 7]), np.arange(4) > 0) for way in ways]
+    expected = 0.0
+    for each in sequences:
+        with torch.no_grad():
+            logits = objective.network(torch.tensor(each.ids[:-1]), [3], torch.arange(3))
+        for own, token, temperature in zip(logits, each.ids[1:], (1, COLDEST, 1), strict=True):
+            others = sorted(np.delete(own.numpy(), token))[-24:]
+            expected -= log_softmax(np.array([own[token], *others]) / temperature)[0]
+    assert objective.validate(sequences, None)["nll"] == pytest.approx(expected / (3 * WIDE_FORK), rel=1e-4)
+
+
+class Branching:
+    """An engine whose list begins with each of these words by these odds, a syllable at a time."""
+
+    abilities = Abilities("branching", "", None, 8)
+    odds: ClassVar = {(" Te", "a"): 0.4, (" Te", "quila"): 0.12, (" Milk",): 0.25, (" Co", "la"): 0.15}
+    odds |= {(" The", " tea"): 0.05, (" Co", "coa"): 0.03}
+
+    def submit(self, asked):
+        said, tokens = asked.begun.removeprefix("1."), []
+        while True:
+            following = Counter()
+            for word, p in self.odds.items():
+                for at, piece in enumerate(word):
+                    following[piece] += p * ("".join(word[:at]) == said)
+            if not following.total():
+                return Draft(asked, Generated("".join(each.text for each in tokens), "stop", tuple(tokens)))
+            ranked = [(piece, math.log(p / following.total())) for piece, p in (+following).most_common()]
+            tokens.append(Token(*ranked[0], tuple((piece.encode(), value) for piece, value in ranked)))
+            said += ranked[0][0]
+
+
+def test_the_likeliest_answers_are_found_in_order_and_once_each():
+    assert likeliest_answers(Branching(), ["Name a drink."]) == [["Tea", "Milk", "Cola", "Tequila", "Cocoa"]]
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "gemma2"])
+def test_a_model_with_no_room_for_a_thermostat_is_refused_before_the_teacher_works(
+    architecture, teacher, base, tmp_path
+):
+    with pytest.raises(BodebError, match=f"{architecture} has none"):
+        bodeb.train(None, tmp_path / "out", method="spread", base=base(architecture), teacher=teacher.url)
+    assert not teacher.bodies
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,13 @@ import numpy as np
 
 from bodeb.engines.protocol import Abilities, Sampling
 from bodeb.models.folder import ModelCard
-from bodeb.models.methods import METHODS
+from bodeb.models.methods import METHODS, SPREAD, TOP_K_OF_SPREAD
 from bodeb.replying.calibration import Calibration
 from bodeb.replying.settings import USUAL_VARIETY, DecodingSettings
 
 LONGEST, LONGEST_IN_PAPERS = 512, 64
-_LIKELY = Sampling(temperature=0.8, min_p=0.12)
+_LIKELY = Sampling(temperature=0.8, top_k=40, min_p=0.12)
+"""The top-k is for a model of `--method spread` behind a server, where no card says that it is one."""
 CONTRASTIVE = Sampling(temperature=0.4, contrast=0.8, phrase_penalty=2.0, length_bonus=0.5)
 """For a model that only makes small talk. Its blandness lies in its wording, which contrast mends best."""
 _SMALLEST_TOP_P = 1e-9
@@ -76,7 +77,7 @@ def _varied(
     if variety and temperature is not None:  # clients send it unasked
         variety = float(np.interp(temperature, (0, 0.7, 1, 2), (0, 0.9 * variety, variety, 1)))
     point = np.interp(variety, (0, USUAL_VARIETY, 1), (0, calibration.dial or USUAL_VARIETY, 1))
-    usual = _LIKELY
+    usual = replace(_LIKELY, top_k=TOP_K_OF_SPREAD) if card.method == SPREAD else _LIKELY
     if engine.is_local and not engine.follows_instructions:
         usual = calibration.small_talk or replace(CONTRASTIVE, exact_quotes=True)
     given = {name: value for name, value in _given(settings).items() if name != "temperature"}
@@ -93,6 +94,8 @@ def choose_decoder(
         return Decoder("varied", _varied(settings, card, calibration, engine))
     noise = 0.0 if settings.mean else card.usual_noise
     sampling = Sampling(noise=noise, candidates=None) if engine.is_local else Sampling()
+    if card.method == SPREAD:
+        sampling = replace(sampling, top_k=TOP_K_OF_SPREAD)
     if name == "paper":
         sampling = _adjusted(sampling, DecodingSettings(**card.decoding))
     sampling, share = _adjusted(sampling, settings), settings.variety / USUAL_VARIETY

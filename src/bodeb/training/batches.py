@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from bodeb.support.seeds import derive_seed
 from bodeb.training.tokens import Sequence, TokenStore, reply_starts
 
-SET_SIZE = 12
+SET_SIZE = 16
 OPENING = 20
 """What a reply is about is settled within so many tokens. Leaving the rest unscored keeps a model's own manner."""
 

@@ -14,7 +14,7 @@ from bodeb.bayes.placement import find_sites
 from bodeb.bayes.posterior import RHO_SUFFIX, AdapterPosterior, LearnedPosterior, Posterior
 from bodeb.bayes.settings import BayesSettings
 from bodeb.models.folder import ADAPTER, SCALES, ModelCard
-from bodeb.models.methods import METHODS, SPREAD
+from bodeb.models.methods import METHODS
 from bodeb.models.network import Network
 from bodeb.models.pretrained import load_network
 from bodeb.models.stored_scales import open_scales
@@ -45,6 +45,7 @@ def kl_weight(bayes: BayesSettings, settings: TrainingSettings, store: TokenStor
 
 class LanguageObjective(Objective):
     shares_gradients = True
+    as_tree = False
 
     def __init__(
         self,
@@ -60,9 +61,10 @@ class LanguageObjective(Objective):
         self._seed, self._hardware = settings.seed, hardware
         if settings.activation_checkpointing:
             stock.activation_checkpointing_enable()
-        self.network = Network(stock.to(hardware.device), as_tree=settings.method == SPREAD)
+        self.network = Network(stock.to(hardware.device), as_tree=self.as_tree)
         sites = find_sites(stock, bayes, settings.seed) if bayes else []
         self._adapters = Adapters(stock, settings.lora_rank) if settings.lora_rank else None
+        self._start_adapters()
         self._posterior: Posterior | None = None
         if bayes and (prior := METHODS[settings.method].prior):
             self._posterior = (
@@ -71,6 +73,9 @@ class LanguageObjective(Objective):
                 else LearnedPosterior(sites, prior, bayes)
             )
         self._prepared = hardware.prepare(self.network)
+
+    def _start_adapters(self) -> None:
+        """For a method that has its own way."""
 
     def _passes(self, sequences: list[Sequence]) -> list[list[Sequence]]:
         hardware = self._hardware

@@ -33,6 +33,14 @@ class _NllInPlace(torch.autograd.Function):
         return gradient.mul_(upstream), None
 
 
+def laid_out(sequences: list[Sequence]) -> tuple[Tensor, list[int], Tensor, Tensor]:
+    """Inputs, their lengths, targets and which are scored. A last token predicts nothing, so it is no input."""
+    inputs = torch.from_numpy(np.concatenate([sequence.ids[:-1] for sequence in sequences]))
+    targets = torch.from_numpy(np.concatenate([sequence.ids[1:] for sequence in sequences]))
+    scored = torch.from_numpy(np.concatenate([sequence.scored[1:] for sequence in sequences]))
+    return inputs, [len(sequence.ids) - 1 for sequence in sequences], targets, scored
+
+
 def nll_and_logits(
     network: nn.Module, sequences: list[Sequence], beside: list[Sequence], device: torch.device
 ) -> tuple[Tensor, Tensor]:
@@ -40,17 +48,11 @@ def nll_and_logits(
 
     `network` is a `Network`, perhaps wrapped for several processes.
     """
-    # A sequence's last token predicts nothing, so it is a target but not an input.
-    both = [*sequences, *beside]
-    inputs = torch.from_numpy(np.concatenate([sequence.ids[:-1] for sequence in both]))
-    targets = torch.from_numpy(np.concatenate([sequence.ids[1:] for sequence in both]))
-    scored = np.concatenate([sequence.scored[1:] for sequence in both])
+    inputs, lengths, targets, scored = laid_out([*sequences, *beside])
     own = sum(int(sequence.scored[1:].sum()) for sequence in sequences)
     scored[0] |= not own  # an idle pass still runs, since other processes wait on it
-    wanted = torch.from_numpy(np.flatnonzero(scored))
-    logits = network(
-        inputs.to(device), [len(sequence.ids) - 1 for sequence in both], wanted.to(device)
-    ).float()
+    wanted = scored.nonzero()[:, 0]
+    logits = network(inputs.to(device), lengths, wanted.to(device)).float()
     logits, others = logits.tensor_split([own or 1]) if beside else (logits, logits.new_empty(0))
     targets = targets[wanted[: len(logits)]].to(device)
     if device.type == "cpu":

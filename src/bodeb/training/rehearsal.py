@@ -19,6 +19,7 @@ from bodeb.models.rendering import Conversation, Renderer
 from bodeb.support.terminal import progress_bar
 from bodeb.training.tokens import Sequence
 
+GENERAL, WITHOUT_CHOICES = ("knowledge", "choices", "tasks"), ("lookalikes", "passages", "tasks")
 EACH_UPDATE = 3
 _REPLY_TOKENS = 32
 _KEPT = 64
@@ -35,10 +36,10 @@ class Recollection:
     """(reply, kept + 1)"""
 
 
-def requests() -> list[str]:
+def requests(kinds: tuple[str, ...]) -> list[str]:
     """The kinds in turn, so that every update has one of each."""
-    kinds = tomllib.loads((files("bodeb.training") / "rehearsal.toml").read_text(encoding="utf-8")).values()
-    return [text for row in zip(*kinds, strict=True) for text in row]
+    texts = tomllib.loads((files("bodeb.training") / "rehearsal.toml").read_text(encoding="utf-8"))
+    return [text for row in zip(*(texts[kind] for kind in kinds), strict=False) for text in row]
 
 
 def _with_the_rest(p: Tensor) -> Tensor:
@@ -82,9 +83,16 @@ def _sampled(
     return memories
 
 
-def remember(stock: Any, renderer: Renderer, limit: int, updates: float) -> list[Recollection]:
+def remember(
+    stock: Any,
+    renderer: Renderer,
+    limit: int,
+    updates: float,
+    kinds: tuple[str, ...] = GENERAL,
+    system: str | None = None,
+) -> list[Recollection]:
     """As many as so many updates can use. A shorter list is the start of a longer one."""
-    rendered = renderer.render([Conversation([text], awaits_reply=True) for text in requests()])
+    rendered = renderer.render([Conversation([text], system, awaits_reply=True) for text in requests(kinds)])
     room = min(_REPLY_TOKENS, limit // 4)
     prompts = [each.ids.tolist() for each in rendered if len(each.ids) + room <= limit]
     starts = range(0, math.ceil(min(len(prompts), updates * EACH_UPDATE)), _AT_ONCE)

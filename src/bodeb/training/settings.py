@@ -15,8 +15,8 @@ ADJUSTABLE = frozenset(
 )
 
 _BASE_OF_THE_PAPERS = "openai-community/gpt2"
-# Its sets rehearse already. An update's tokens are mostly shared, so they all fit one pass.
-_OF_SPREAD = {"lora_rank": 16, "rehearsal": 0.0, "batch_tokens": 2048, "micro_batch_tokens": 4096}
+# An update's tokens are mostly shared, so they all fit one pass.
+_OF_SPREAD = {"lora_rank": 16, "learning_rate": 4e-4, "batch_tokens": 1280, "micro_batch_tokens": 4096}
 
 
 class TrainingSettings(Settings):
@@ -36,7 +36,7 @@ class TrainingSettings(Settings):
     minutes: float | None = Field(None, gt=0)
     """Be finished in this time, counted over resumes: loading, validating and the account are part of it."""
     epochs: float | None = Field(None, gt=0)
-    """Stop after this many passes. With no other limit: 3, for spread 1, or in other regimes a patience of 5."""
+    """Stop after this many passes. With no other limit: 3, for spread 2, or in other regimes a patience of 5."""
     patience: int | None = Field(None, gt=0)
     """Stop when perplexity has levelled off for this many validations."""
     min_improvement: float = Field(0.005, ge=0, lt=1)
@@ -53,7 +53,7 @@ class TrainingSettings(Settings):
     """A persona, for dialogues that have none. It is stored with the model."""
 
     learning_rate: float | None = Field(None, gt=0)
-    """AdamW's peak rate. By default 1e-4; 5e-4 with LoRA; 1e-3 with --scratch or for spread; a baseline's own."""
+    """AdamW's peak rate. By default 1e-4; 5e-4 with LoRA; 4e-4 for spread; 1e-3 with --scratch; a baseline's own."""
     cooldown: float = Field(0.3, ge=0, le=1)
     """The last share of the budget, over which the rate falls to zero."""
     weight_decay: float = Field(0.01, ge=0)
@@ -122,14 +122,14 @@ class TrainingSettings(Settings):
         one_text, spreads = self.regime != "dialogues", self.method == SPREAD
         given = self.model_dump(exclude_unset=True, exclude_none=True)
         implied: dict[str, object] = {
-            **{key: value for key, value in _OF_SPREAD.items() if spreads and key not in given},
             "learning_rate": self.learning_rate
-            or (1e-3 if self.scratch or spreads else 5e-4 if self.lora_rank else 1e-4),
+            or (1e-3 if self.scratch else 5e-4 if self.lora_rank else 1e-4),
+            **{key: value for key, value in _OF_SPREAD.items() if spreads and key not in given},
             "rendering": self.rendering or ("tabs" if one_text else None),
         }
         is_of_a_paper = one_text or self.scratch or (self.method in METHODS and METHODS[self.method].baseline)
         if is_of_a_paper and "base" not in self.model_fields_set:
             implied["base"] = _BASE_OF_THE_PAPERS
         if not (self.max_steps or self.minutes or self.epochs or self.patience):
-            implied |= {"patience": 5} if one_text else {"epochs": 1.0 if spreads else 3.0}
+            implied |= {"patience": 5} if one_text else {"epochs": 2.0 if spreads else 3.0}
         return self.model_copy(update=implied)

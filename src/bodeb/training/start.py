@@ -11,7 +11,7 @@ from bodeb.baselines import class_of
 from bodeb.baselines.vocabulary import corpus_tokenizer
 from bodeb.corpus import Corpus
 from bodeb.models import pretrained
-from bodeb.models.methods import METHODS
+from bodeb.models.methods import METHODS, SPREAD
 from bodeb.models.rendering import Renderer
 from bodeb.support.seeds import derive_seed
 from bodeb.support.terminal import log
@@ -20,9 +20,10 @@ from bodeb.training.baseline_objective import BaselineObjective
 from bodeb.training.hardware import Hardware
 from bodeb.training.language_objective import LanguageObjective, kl_weight
 from bodeb.training.objective import Objective
-from bodeb.training.rehearsal import remember
+from bodeb.training.rehearsal import WITHOUT_CHOICES, remember
 from bodeb.training.run_settings import RunSettings
 from bodeb.training.settings import TrainingSettings
+from bodeb.training.spread_objective import SpreadObjective
 from bodeb.training.tokens import TokenStore
 
 
@@ -51,13 +52,17 @@ def objective_of(
     if not own:
         stock = _language_model(run, tokenizer, limit, store, hardware)
         weight = kl_weight(run.bayes, settings, store) if run.bayes else 0.0
-        memories = None
+        memories, spreads = None, settings.method == SPREAD
+        # If only the sets had the persona, the model would learn to choose at random whenever it sees it.
+        asked = (WITHOUT_CHOICES, settings.system) if spreads else ()
         if rehearsing:
             with hardware.arithmetic():
                 memories = remember(
-                    stock.to(hardware.device), rehearsing, limit, _most_updates(settings, hardware)
+                    stock.to(hardware.device), rehearsing, limit, _most_updates(settings, hardware), *asked
                 )
-        return LanguageObjective(stock, settings, run.bayes, hardware, weight, memories)
+        return (SpreadObjective if spreads else LanguageObjective)(
+            stock, settings, run.bayes, hardware, weight, memories
+        )
     kind: Any = class_of(settings.method)
     earlier = kind.open(Path(settings.base), run.continues) if run.continues else None
     shape = earlier.shape if earlier else kind.presets[own.size].shape.at_width(own.width)

@@ -16,7 +16,7 @@ from bodeb.jobs.export.settings import ExportSettings
 from bodeb.jobs.export.template import chat_template
 from bodeb.models import pretrained
 from bodeb.models.folder import ADAPTER, CARD, CHECKPOINT, GGUF, ModelCard, public_name, read_card
-from bodeb.models.methods import method_of
+from bodeb.models.methods import SPREAD, method_of
 from bodeb.models.rendering import Renderer
 from bodeb.models.saving import check_destination, claiming, installing
 from bodeb.models.stored_scales import open_scales
@@ -38,6 +38,10 @@ def export_model(
         raise BodebError(
             f"{source}: --format adapter needs the {ADAPTER} that `bodeb train --lora-rank` leaves, and no --draw. "
             "Leave out --format to export the whole model."
+        )
+    if settings.format == "adapter" and card and card.method == SPREAD:
+        raise BodebError(
+            f"{source}: --method {SPREAD} changes the last norm too, which an adapter cannot hold. Leave out --format."
         )
     with claiming(out):
         if (out / CARD).exists() or (out / CHECKPOINT).exists():

@@ -3,11 +3,11 @@
 from dataclasses import asdict, dataclass
 
 from bodeb.models.folder import ModelCard
-from bodeb.models.methods import SPREAD
+from bodeb.models.methods import SPREAD, TOP_K_OF_SPREAD
 
 _WIDEST_MIN_P = 0.01
-_MIN_P_OF_SPREAD = 0.3
-"""The widest that kept validation SciQ within 3 points of greedy."""
+_MIN_P_OF_SPREAD = 0.65
+"""Nearly greedy, but for where the model has levelled its logits. Chosen on validation questions."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,11 @@ def sampling_of(card: ModelCard, variety: float | None) -> SamplerDefaults:
 
     llama.cpp filters before the temperature and Ollama after it, so a filter on probability gets a temperature of 1.
     """
+    most = TOP_K_OF_SPREAD if card.method == SPREAD else 0
     if variety is not None:
-        return SamplerDefaults(1.0, min_p=_WIDEST_MIN_P**variety) if variety else SamplerDefaults()
-    if card.method == SPREAD and not card.decoding:
-        return SamplerDefaults(1.0, min_p=_MIN_P_OF_SPREAD)
+        return SamplerDefaults(1.0, most, min_p=_WIDEST_MIN_P**variety) if variety else SamplerDefaults()
+    if most and not card.decoding:
+        return SamplerDefaults(1.0, most, min_p=_MIN_P_OF_SPREAD)
     top_k, top_p, min_p = (
         card.decoding.get(name, getattr(SamplerDefaults, name)) for name in ("top_k", "top_p", "min_p")
     )
@@ -47,4 +48,4 @@ def sampling_of(card: ModelCard, variety: float | None) -> SamplerDefaults:
         temperature = float(bool(top_k or by_probability))
     if not temperature:
         return SamplerDefaults()
-    return SamplerDefaults(1.0 if by_probability else temperature, top_k, top_p, min_p**temperature)
+    return SamplerDefaults(1.0 if by_probability else temperature, top_k or most, top_p, min_p**temperature)

@@ -1,8 +1,9 @@
-"""The corpus of `--method spread`: a teacher's sets of replies, and the model's own answers to closed questions."""
+"""The corpus of `--method spread`: a teacher's set of replies to each prompt."""
 
 import json
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -10,106 +11,111 @@ from typing import Any
 from bodeb.corpus import CorpusOptions
 from bodeb.corpus.prompts import read_prompts
 from bodeb.corpus.sources.files import resolve
+from bodeb.engines.opening import runs_elsewhere
+from bodeb.engines.protocol import Engine
 from bodeb.engines.settings import LoadingSettings
 from bodeb.jobs.generate.generate import write_replies
 from bodeb.jobs.generate.rows import JsonLines
+from bodeb.jobs.spread.likeliest import likeliest_answers
+from bodeb.replying.model import Model
 from bodeb.replying.prompting import PromptSettings
+from bodeb.replying.replier import load_replier
 from bodeb.replying.settings import DecodingSettings, ReplySelection
 from bodeb.support.errors import BodebError
 from bodeb.support.files import write_text
-from bodeb.support.terminal import log
+from bodeb.support.terminal import log, progress_bar
 from bodeb.training.batches import OPENING, SET_SIZE
 from bodeb.training.settings import TrainingSettings
+from bodeb.variety.faults import disclaims
 
 PromptRecord = dict[str, Any]
 
-_LONGEST = OPENING * 3 // 2
-"""Well past what is scored, in any tokenizer, or a cut would be learnt as an ending."""
-_VALIDATING_EVERY = 25
-_BARE, _WORDS_OF_A_BARE_ANSWER = " Only the name.", 5
-"""Said to the teacher alone. A frame such as `One fruit is` would gather most of the probability on its first token,
-and a sampler's filter would then drop every reply that begins otherwise."""
-_BRIEF = " Answer briefly."
-"""So that a short answer can be a sure one too."""
+FRAME = "Here's one: {}."
+"""After a space an answer begins with a whole word, and after fixed words the model knows where to be even."""
+_SIBLINGS, _LONGEST = 8, OPENING * 3 // 2
+"""The length is well past what is scored, in any tokenizer, or a cut would be learnt as an ending."""
+_VALIDATING_EVERY, _QUESTIONS_AT_ONCE = 25, 4
 
 
 def bundled() -> dict[str, list[str]]:
     return tomllib.loads((files("bodeb.jobs.spread") / "prompts.toml").read_text(encoding="utf-8"))
 
 
-def _messages(turns: list[str]) -> list[dict[str, str]]:
-    """The last is the user's."""
-    return [
-        {"role": ("user", "assistant")[at % 2], "content": text}
-        for at, text in enumerate(turns, 1 - len(turns))
-    ]
+def _prompt(turns: list[str], system: str | None) -> PromptRecord:
+    """The last turn is the user's."""
+    roles = ("user", "assistant")
+    messages = [{"role": roles[at % 2], "content": text} for at, text in enumerate(turns, 1 - len(turns))]
+    return {"messages": messages, "system": system}
 
 
-def _prompts(texts: Iterable[str]) -> list[PromptRecord]:
-    return [{"messages": _messages([text]), "system": None} for text in texts]
-
-
-def users_prompts(source: Any, reading: CorpusOptions) -> list[PromptRecord]:
+def users_prompts(source: Any, reading: CorpusOptions, system: str | None) -> list[PromptRecord]:
     source = resolve(source)
     if not (asked := read_prompts(source, reading, certain=True)):
         raise BodebError(f"{source.name}: holds no prompts. Give one on each line, or a `prompt` column.")
-    return [{"messages": _messages(list(each.turns)), "system": each.system} for each in asked]
+    return [_prompt(list(each.turns), each.system or system) for each in asked]
 
 
 def write_sets(
-    own: list[PromptRecord], folder: Path, settings: TrainingSettings, teacher: str | None, overwrite: bool
+    own: list[PromptRecord], folder: Path, settings: TrainingSettings, teacher: str, overwrite: bool
 ) -> Path:
-    """A file of conversations, each with its split. The replies are kept in `folder`, from where a later call goes on.
-
-    Closed questions are not the teacher's: an answer that the model does not know would teach it to guess.
-    """
+    """A file of conversations, each with its split. A later call goes on from the work kept in `folder`."""
     texts = bundled()
-    many, others = _prompts(f"{text}{_BARE}" for text in texts["many"]), _prompts(texts["open"])
-    closed = _prompts(text + _BRIEF * (at % 2) for at, text in enumerate(texts["one"]))
-    parts = (
-        ("sets", teacher or settings.base, many + others + own, SET_SIZE),
-        ("answers", settings.base, closed, 1),
-    )
-    found: list[dict[str, Any]] = []
-    for name, model, prompts, draws in parts:
-        prompts = [each | {"system": each["system"] or settings.system} for each in prompts]
-        file = folder / f"{name}.jsonl"
-        log.info("Writing %s to %d prompts, in %s.", name, len(prompts), file)
-        decoding = DecodingSettings(
-            max_new_tokens=_LONGEST,
-            confidence=False,
-            seed=settings.seed,
-            **({} if draws > 1 else {"mean": True}),
+    many, others = ([_prompt([text], settings.system) for text in texts[kind]] for kind in ("many", "open"))
+    loading = LoadingSettings()
+    if not runs_elsewhere(teacher):
+        loading = LoadingSettings(
+            device=settings.device, dtype=settings.dtype if settings.dtype != "auto" else None
         )
-        loading = LoadingSettings() if model == teacher else LoadingSettings(device=settings.device)
+    replier, file = load_replier(teacher, loading), folder / "sets.jsonl"
+    with closing(replier.engine):
+        log.info("Writing replies to %d prompts, in %s.", len(many + others + own), folder)
+        selection = ReplySelection(draws=_SIBLINGS)
+        decoding = DecodingSettings(max_new_tokens=_LONGEST, confidence=False, seed=settings.seed)
         write_replies(
-            model,
-            prompts,
+            Model(replier),
+            others + own,
             file,
             CorpusOptions(),
-            ReplySelection(draws=draws),
+            selection,
             decoding,
             loading,
             PromptSettings(),
             overwrite,
         )
-        found += _conversations(file, prompts, len(prompts) - len(own) * (draws > 1))
+        answers = _answers(replier.engine, texts["many"], JsonLines(folder / "answers.jsonl"))
+    sets: list[list[str]] = [
+        [FRAME.format(each) for each in answers[text][:SET_SIZE]] for text in texts["many"]
+    ]
+    sets += [[] for _ in others + own]
+    for row in JsonLines(file).read():
+        if (reply := row["response"].strip()) and not (row["repeat"] or disclaims(reply)):
+            sets[len(many) + row["prompt_id"]].append(reply)
+    found = _conversations(many + others + own, sets, len(many + others))
     write_text(corpus := folder / "taught.jsonl", "".join(json.dumps(each) + "\n" for each in found))
     return corpus
 
 
-def _conversations(file: Path, prompts: list[PromptRecord], of_ours: int) -> Iterator[dict[str, Any]]:
+def _answers(engine: Engine, questions: list[str], file: JsonLines) -> dict[str, list[str]]:
+    teacher = engine.abilities.model
+    known = {row["prompt"]: row["answers"] for row in file.read() if row.get("run") == teacher}
+    left = [text for text in questions if text not in known]
+    with progress_bar() as bar:
+        for at in bar.track(range(0, len(left), _QUESTIONS_AT_ONCE), description="Finding short answers"):
+            some = left[at : at + _QUESTIONS_AT_ONCE]
+            for text, answers in zip(some, likeliest_answers(engine, some), strict=True):
+                file.add({"run": teacher, "prompt": text, "answers": answers})
+                known[text] = answers
+    return known
+
+
+def _conversations(
+    prompts: list[PromptRecord], sets: list[list[str]], of_ours: int
+) -> Iterator[dict[str, Any]]:
     """Some of the first `of_ours` prompts are for validation, so that all of the user's are learnt."""
-    for row in JsonLines(file).read():
-        prompt, reply = prompts[at := row["prompt_id"]], row["response"].strip()
-        messages, is_ours = prompt["messages"], at < of_ours
-        if is_ours and row["prompt"].endswith(_BARE):
-            if len(reply.split()) > _WORDS_OF_A_BARE_ANSWER or reply.startswith("1. "):
-                continue
-            messages = _messages([row["prompt"].removesuffix(_BARE)])
-        if reply and not row["repeat"]:
-            persona = [{"role": "system", "content": prompt["system"]}] if prompt["system"] else []
+    for at, (prompt, replies) in enumerate(zip(prompts, sets, strict=True)):
+        persona = [{"role": "system", "content": prompt["system"]}] if prompt["system"] else []
+        for reply in replies:
             yield {
-                "messages": [*persona, *messages, {"role": "assistant", "content": reply}],
-                "split": "validation" if is_ours and not at % _VALIDATING_EVERY else "train",
+                "messages": [*persona, *prompt["messages"], {"role": "assistant", "content": reply}],
+                "split": "validation" if at < of_ours and not at % _VALIDATING_EVERY else "train",
             }

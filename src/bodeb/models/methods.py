@@ -36,7 +36,7 @@ _RECURRENT = (*_SCRATCH, "shortcuts")
 _LATENT = ("annealing", "latent_kl_weight", "importance_samples")
 
 SPREAD = "spread"
-TOP_K_OF_SPREAD = 16
+TOP_K_OF_SPREAD = 12
 """Where such a model chooses, all its logits are nearly level. Only their order tells sense from nonsense."""
 
 METHODS = {

@@ -19,7 +19,8 @@ from bodeb.models.rendering import Conversation, Renderer
 from bodeb.support.terminal import progress_bar
 from bodeb.training.tokens import Sequence
 
-GENERAL, WITHOUT_CHOICES = ("knowledge", "choices", "tasks"), ("lookalikes", "passages", "tasks")
+GENERAL = ("knowledge", "choices", "tasks")
+WITHOUT_CHOICES = ("lookalikes", "elaborations", "passages", "tasks")
 EACH_UPDATE = 3
 _REPLY_TOKENS = 32
 _KEPT = 64
@@ -37,7 +38,7 @@ class Recollection:
 
 
 def requests(kinds: tuple[str, ...]) -> list[str]:
-    """The kinds in turn, so that every update has one of each."""
+    """The kinds in turn, so that no update has two of one."""
     texts = tomllib.loads((files("bodeb.training") / "rehearsal.toml").read_text(encoding="utf-8"))
     return [text for row in zip(*(texts[kind] for kind in kinds), strict=False) for text in row]
 

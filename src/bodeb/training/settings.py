@@ -16,7 +16,13 @@ ADJUSTABLE = frozenset(
 
 _BASE_OF_THE_PAPERS = "openai-community/gpt2"
 # An update's tokens are mostly shared, so they all fit one pass.
-_OF_SPREAD = {"lora_rank": 16, "learning_rate": 4e-4, "batch_tokens": 1280, "micro_batch_tokens": 4096}
+_OF_SPREAD = {
+    "lora_rank": 16,
+    "learning_rate": 4e-4,
+    "rehearsal": 3.0,
+    "batch_tokens": 1280,
+    "micro_batch_tokens": 4096,
+}
 
 
 class TrainingSettings(Settings):
@@ -36,7 +42,7 @@ class TrainingSettings(Settings):
     minutes: float | None = Field(None, gt=0)
     """Be finished in this time, counted over resumes: loading, validating and the account are part of it."""
     epochs: float | None = Field(None, gt=0)
-    """Stop after this many passes. With no other limit: 3, for spread 2, or in other regimes a patience of 5."""
+    """Stop after this many passes. With no other limit: 3, for spread 1.5, or in other regimes a patience of 5."""
     patience: int | None = Field(None, gt=0)
     """Stop when perplexity has levelled off for this many validations."""
     min_improvement: float = Field(0.005, ge=0, lt=1)
@@ -59,7 +65,8 @@ class TrainingSettings(Settings):
     weight_decay: float = Field(0.01, ge=0)
     """On weight matrices only; never on the scales."""
     rehearsal: float | None = Field(None, ge=0)
-    """The weight of a pull towards the base model's answers to general requests: 1 for a chat model, else 0."""
+    """The weight of a pull towards the base model's answers to general requests: 1 for a chat model, else 0;
+    for spread, 3."""
     dropout: float | None = Field(None, ge=0, lt=1)
     """In place of the base model's."""
     batch_tokens: int = Field(1024, gt=0)
@@ -131,5 +138,5 @@ class TrainingSettings(Settings):
         if is_of_a_paper and "base" not in self.model_fields_set:
             implied["base"] = _BASE_OF_THE_PAPERS
         if not (self.max_steps or self.minutes or self.epochs or self.patience):
-            implied |= {"patience": 5} if one_text else {"epochs": 2.0 if spreads else 3.0}
+            implied |= {"patience": 5} if one_text else {"epochs": 1.5 if spreads else 3.0}
         return self.model_copy(update=implied)

@@ -25,7 +25,7 @@ _PREAMBLE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _QUOTED = re.compile(r"[\"“]([^\"“”]+)[\"”]")
-_PLACEHOLDER = re.compile(r"\[[A-Za-z][\w '/]{1,40}\]")
+_PLACEHOLDER = re.compile(r"\[[A-Za-z][\w '/-]{1,40}\]")
 
 
 def refuses(text: str) -> bool:

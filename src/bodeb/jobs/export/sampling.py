@@ -6,7 +6,7 @@ from bodeb.models.folder import ModelCard
 from bodeb.models.methods import SPREAD, TOP_K_OF_SPREAD
 
 _WIDEST_MIN_P = 0.01
-_MIN_P_OF_SPREAD = 0.65
+_MIN_P_OF_SPREAD = 0.7
 """Nearly greedy, but for where the model has levelled its logits. Chosen on validation questions."""
 
 

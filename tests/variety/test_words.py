@@ -5,7 +5,7 @@ import random
 import pytest
 
 from bodeb.engines.protocol import Generated, Token
-from bodeb.variety.faults import unwrapped
+from bodeb.variety.faults import is_unfit_as_data, unwrapped
 from bodeb.variety.kinds import is_a_faq, kind_of
 from bodeb.variety.repeats import Repeats, Ruts
 from bodeb.variety.words import voices_for
@@ -84,3 +84,11 @@ def test_a_short_faq_is_one_and_a_long_character_card_is_not():
     )
     assert not is_a_faq(card + "\nGuest: Any rooms?\nOrla: Who asks?")
     assert kind_of("Heard any rumours lately?", [card]) == kind_of("Heard any rumours lately?") != "exact"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_unfit"),
+    [("I arrive on [check-in date].", True), ("Dear [Name],", True), ("I arrive on 3 May [1].", False)],
+)
+def test_a_placeholder_is_no_data(text, is_unfit):
+    assert is_unfit_as_data(Generated(text, "stop")) == is_unfit

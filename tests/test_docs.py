@@ -24,6 +24,7 @@ import bodeb
 from bodeb.cli.main import COMMANDS, _app, main
 from bodeb.corpus.sources.downloads import KNOWN
 from bodeb.jobs.calibration import calibrate
+from bodeb.jobs.spread import sets
 from bodeb.models import methods
 from bodeb.scoring import paraphrase
 from bodeb.scoring.metrics import coherence
@@ -105,6 +106,8 @@ def provide(tmp_path, monkeypatch, gpt2, base, scorer, trained):
     monkeypatch.setattr("sys.stdin", io.StringIO("Hello there.\n"))
     monkeypatch.setattr(Progress, "share_spent", lambda progress, _: progress.step / 3)
     monkeypatch.setattr("bodeb.scoring.significance.HALF_SAMPLES", 10)
+    some = {kind: texts[:4] for kind, texts in sets.bundled().items()}
+    monkeypatch.setattr(sets, "bundled", lambda: some)
     few = {"resamples": 10}
     monkeypatch.setattr(
         "bodeb.scoring.comparison.cells._with_resamples", lambda given, _: given.model_copy(update=few)

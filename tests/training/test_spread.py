@@ -18,7 +18,11 @@ import bodeb
 from bodeb.engines.protocol import Abilities, Draft, Generated, Token
 from bodeb.jobs.spread import sets
 from bodeb.jobs.spread.likeliest import likeliest_answers
+from bodeb.models.folder import ModelCard
+from bodeb.models.methods import TOP_K_OF_SPREAD
 from bodeb.models.network import Network
+from bodeb.replying.calibration import Calibration
+from bodeb.replying.decoder import choose_decoder
 from bodeb.replying.model import replier_of
 from bodeb.replying.settings import DecodingSettings
 from bodeb.support.errors import BodebError
@@ -121,6 +125,12 @@ def test_a_nearly_greedy_sampler_gives_every_taught_answer(teacher, tmp_path):
     replier = replier_of(bodeb.load(out))
     for flags in ({}, {"mean": True, "temperature": 0.7}):
         assert replier.decoder(DecodingSettings(**flags)).sampling.top_k == plain.generation_config.top_k > 1
+
+
+def test_a_taught_model_with_no_chat_template_keeps_its_top_k():
+    card = ModelCard(method="spread", base="any", rendering="eos", context_limit=64)
+    engine = Abilities("ours", "", None, 8, follows_instructions=False, is_local=True)
+    assert choose_decoder(DecodingSettings(), card, Calibration(), engine).sampling.top_k == TOP_K_OF_SPREAD
 
 
 @pytest.mark.parametrize("architecture", ["llama", "mistral"])

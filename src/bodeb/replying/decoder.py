@@ -77,9 +77,11 @@ def _varied(
     if variety and temperature is not None:  # clients send it unasked
         variety = float(np.interp(temperature, (0, 0.7, 1, 2), (0, 0.9 * variety, variety, 1)))
     point = np.interp(variety, (0, USUAL_VARIETY, 1), (0, calibration.dial or USUAL_VARIETY, 1))
-    usual = replace(_LIKELY, top_k=TOP_K_OF_SPREAD) if card.method == SPREAD else _LIKELY
+    usual = _LIKELY
     if engine.is_local and not engine.follows_instructions:
         usual = calibration.small_talk or replace(CONTRASTIVE, exact_quotes=True)
+    if card.method == SPREAD:
+        usual = replace(usual, top_k=TOP_K_OF_SPREAD)
     given = {name: value for name, value in _given(settings).items() if name != "temperature"}
     if settings.independent or settings.fixed_draw is not None:
         given.setdefault("noise", card.usual_noise)

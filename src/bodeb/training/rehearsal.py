@@ -38,7 +38,7 @@ class Recollection:
 
 
 def requests(kinds: tuple[str, ...]) -> list[str]:
-    """The kinds in turn, so that no update has two of one."""
+    """The kinds in turn, so that no update has two of one, for as long as the shortest lasts."""
     texts = tomllib.loads((files("bodeb.training") / "rehearsal.toml").read_text(encoding="utf-8"))
     return [text for row in zip(*(texts[kind] for kind in kinds), strict=False) for text in row]
 

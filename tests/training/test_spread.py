@@ -35,8 +35,9 @@ from bodeb.training.thermostat import fit_thermostat
 from bodeb.training.tokens import Sequence
 from bodeb.variety.kinds import kind_of
 
+BUNDLED = sets.bundled()
 DRINKS = ["tea", "milk", "coffee", "water"]
-PROMPTS = {"many": ["Name a beverage.", "Name a drink."], "open": []}
+PROMPTS = {"many": ["Name a beverage.", "Name a drink."], "ranges": [], "open": []}
 
 
 def drinks(body):
@@ -162,6 +163,16 @@ def test_only_a_fork_is_scored_coldly():
     assert objective.validate(sequences, None)["nll"] == pytest.approx(expected / (3 * WIDE_FORK), rel=1e-4)
 
 
+def test_a_range_is_taught_its_own_numbers_whatever_the_teacher_says(teacher, monkeypatch, tmp_path):
+    assert all(len(sets.numbers_in_range(text)) > 2 for text in BUNDLED["ranges"])
+    monkeypatch.setitem(PROMPTS, "ranges", ["Pick a number from 8 to 11."])
+    monkeypatch.setitem(PROMPTS, "open", ["Name a thing to drink."])
+    file = sets.write_sets([], tmp_path, TrainingSettings(), teacher.url, overwrite=False)
+    exchanges = [json.loads(line)["messages"] for line in file.read_text().splitlines()]
+    taught = {reply["content"] for asked, reply in exchanges if "number" in asked["content"]}
+    assert taught == set(map(sets.FRAME.format, (8, 9, 10, 11)))
+
+
 class Branching:
     """An engine whose list begins with each of these words by these odds, a syllable at a time."""
 
@@ -219,8 +230,7 @@ def test_a_folder_of_other_files_is_refused_before_the_teacher_works(teacher, ba
 
 
 def test_the_decoder_takes_the_bundled_open_prompts_for_open_ones():
-    prompts = sets.bundled()
-    kinds = Counter(kind_of(text, [""]) for text in prompts["many"] + prompts["open"])
+    kinds = Counter(kind_of(text, [""]) for text in BUNDLED["many"] + BUNDLED["open"])
     assert kinds["exact"] < 0.05 * kinds.total()
 
 

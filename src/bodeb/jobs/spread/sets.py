@@ -1,6 +1,8 @@
 """The corpus of `--method spread`: a teacher's set of replies to each prompt."""
 
 import json
+import random
+import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import closing
@@ -55,12 +57,23 @@ def users_prompts(source: Any, reading: CorpusOptions, system: str | None) -> li
     return [_prompt(list(each.turns), each.system or system) for each in asked]
 
 
+def numbers_in_range(question: str) -> list[str]:
+    """In a random order. A small teacher that is asked to list numbers gives words."""
+    least, greatest = map(int, re.findall(r"\d+", question))
+    numbers = [str(number) for number in range(least, greatest + 1)]
+    random.Random(question).shuffle(numbers)
+    return numbers
+
+
 def write_sets(
     own: list[PromptRecord], folder: Path, settings: TrainingSettings, teacher: str, overwrite: bool
 ) -> Path:
     """A file of conversations, each with its split. A later call goes on from the work kept in `folder`."""
     texts = bundled()
-    many, others = ([_prompt([text], settings.system) for text in texts[kind]] for kind in ("many", "open"))
+    questions = texts["many"] + texts["ranges"]
+    many, others = (
+        [_prompt([text], settings.system) for text in kind] for kind in (questions, texts["open"])
+    )
     loading = LoadingSettings()
     if not runs_elsewhere(teacher):
         loading = LoadingSettings(
@@ -83,9 +96,8 @@ def write_sets(
             overwrite,
         )
         answers = _answers(replier.engine, texts["many"], JsonLines(folder / "answers.jsonl"))
-    sets: list[list[str]] = [
-        [FRAME.format(each) for each in answers[text][:SET_SIZE]] for text in texts["many"]
-    ]
+    answers |= {text: numbers_in_range(text) for text in texts["ranges"]}
+    sets: list[list[str]] = [[FRAME.format(each) for each in answers[text][:SET_SIZE]] for text in questions]
     sets += [[] for _ in others + own]
     for row in JsonLines(file).read():
         if (reply := row["response"].strip()) and not (row["repeat"] or disclaims(reply)):
